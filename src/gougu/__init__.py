@@ -1,0 +1,55 @@
+"""Exact vector similarity: measure, search and find duplicates.
+
+>>> import gougu as gg
+>>> gg.knn([[1, 0], [0, 1], [3, 4]], [0, 2], k=2, metric="cosine").ids.tolist()
+[1, 2]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from gougu.api.measure import (
+        cosine_to_euclidean,
+        distances,
+        euclidean_to_cosine,
+        normalize,
+        paired_distances,
+        similarities,
+    )
+    from gougu.api.results import Neighbors, Pairs
+    from gougu.api.search import duplicate_groups, knn, within
+    from gougu.space.metrics import Metric, minkowski
+
+__all__ = [
+    "Metric",
+    "Neighbors",
+    "Pairs",
+    "cosine_to_euclidean",
+    "distances",
+    "duplicate_groups",
+    "euclidean_to_cosine",
+    "knn",
+    "minkowski",
+    "normalize",
+    "paired_distances",
+    "similarities",
+    "within",
+]
+
+# Importing the compiler takes half a second, so each name is imported when it is first used.
+_HOMES = "space.metrics", "api.results", "api.measure", "api.search"
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'gougu' has no attribute {name!r}")
+        modules = (import_module(f"gougu.{home}") for home in _HOMES)
+        globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,28 @@
+"""What searches return."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbors:
+    """A line for each query, nearest first, with ties in row order. Each array is (queries, k), or (k,)."""
+
+    ids: NDArray[np.int64]
+    distances: NDArray[np.float64]
+    similarities: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """An entry for each pair: by `left`, then nearest first, with ties in row order."""
+
+    left: NDArray[np.int64]  # the query
+    right: NDArray[np.int64]  # the row of the data
+    distances: NDArray[np.float64]
+    similarities: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.left)

@@ -1,0 +1,153 @@
+"""How kernels are compiled, and the few things that they need which Numba lacks.
+
+Kernels release the GIL, never allocate and never reorder arithmetic. They run without Numba's reference
+counts, which threads would otherwise fight over, so every array is the caller's to keep alive.
+"""
+
+import functools
+import inspect
+import os
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils, serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic, overload_method, register_jitable
+
+from gougu.kernels import cache
+from gougu.kernels.isa import host
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody releases.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class _KernelCache(NullCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__}.{function.__qualname__}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        saved = cache.read(f"{self._name} {signature} {host()}")
+        return saved and CompileResult._rebuild(context, *pickle.loads(saved))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        cache.write(f"{self._name} {signature} {host()}", serialize.dumps(compiled._reduce()))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls."""
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = _KernelCache(function)
+    return cast(Function, compiled)
+
+
+def helper(function: Function) -> Function:
+    """Compile a function into the kernels that call it."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """As `helper`, for a function that is too long to copy into each place that calls it."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+_methods: dict[str, dict[type, Callable[..., Any]]] = {}
+
+
+def with_methods(cls: Class) -> Class:
+    """Let kernels call a NamedTuple's methods. Methods that share a name must share their parameters."""
+    for name, method in vars(cls).items():
+        if inspect.isfunction(method) and not name.startswith("_"):
+            if name not in _methods:
+                _declare_method(name, method)
+            _methods[name][cls] = method
+    return cls
+
+
+def _declare_method(name: str, model: Callable[..., Any]) -> None:
+    by_class = _methods[name] = {}
+
+    @functools.wraps(model)
+    def choose(self: Any, *_: Any) -> Any:
+        return by_class.get(self.instance_class)
+
+    options = {"forceinline": True, **_OPTIONS}
+    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=options)(choose)
+
+
+def _intrinsic(define: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(define))
+
+
+def _flatten(context: Any, code: Any, kind: Any, value: Any) -> Iterator[Any]:
+    if isinstance(kind, types.BaseTuple):
+        for field_kind, field in zip(kind, cgutils.unpack_tuple(code, value), strict=True):
+            yield from _flatten(context, code, field_kind, field)
+    elif isinstance(kind, types.Array):
+        yield context.make_array(kind)(context, code, value).data
+    else:
+        yield context.cast(code, value, kind, types.float64 if isinstance(kind, types.Float) else types.int64)
+
+
+@_intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """`call(address, (a, b, ...))` runs a routine. An array is passed as the address of its data."""
+
+    def emit(context: Any, code: Any, signature: Any, values: Any) -> Any:
+        flat = list(_flatten(context, code, signature.args[1], values[1]))
+        routine = ir.FunctionType(ir.DoubleType(), [each.type for each in flat])
+        return code.call(code.inttoptr(values[0], routine.as_pointer()), flat)
+
+    return types.float64(address, arguments), emit
+
+
+@_intrinsic
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The position of the lowest set bit of a 64-bit word that is not zero."""
+
+    def emit(context: Any, code: Any, signature: Any, values: Any) -> Any:
+        return code.cttz(values[0], cgutils.true_bit)
+
+    return types.int64(word), emit
+
+
+def _element(context: Any, code: Any, signature: Any, values: Any) -> Any:
+    return code.gep(context.make_array(signature.args[0])(context, code, values[0]).data, [values[1]])
+
+
+@_intrinsic
+def acquire(_: Any, locks: Any, index: Any) -> Any:
+    """Spin until the byte `locks[index]` is this thread's."""
+
+    def emit(context: Any, code: Any, signature: Any, values: Any) -> None:
+        lock = _element(context, code, signature, values)
+        spin, held = code.append_basic_block("spin"), code.append_basic_block("held")
+        code.branch(spin)
+        code.position_at_end(spin)
+        was_taken = code.atomic_rmw("xchg", lock, cgutils.int8_t(1), "acquire")
+        code.cbranch(cgutils.is_true(code, was_taken), spin, held)
+        code.position_at_end(held)
+
+    return types.none(locks, types.int64), emit
+
+
+@_intrinsic
+def release(_: Any, locks: Any, index: Any) -> Any:
+    def emit(context: Any, code: Any, signature: Any, values: Any) -> None:
+        code.store_atomic(cgutils.int8_t(0), _element(context, code, signature, values), "release", 1)
+
+    return types.none(locks, types.int64), emit

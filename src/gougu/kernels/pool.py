@@ -1,0 +1,101 @@
+"""The threads that kernels run on. None of Numba's threading layers survives both threads and `fork`."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import TypeVar
+
+Task = TypeVar("Task")
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or `OMP_NUM_THREADS` if that is fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(asked) or cores) if asked.isdecimal() else cores
+
+
+class _Helpers:
+    """Daemon threads. An executor would refuse work from threads that outlive the main one."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._requests: SimpleQueue[tuple[Future[None], Callable[[], None]]] = SimpleQueue()
+        self._started = 0
+
+    def ask(self, count: int, work: Callable[[], None]) -> list[Future[None]]:
+        with suppress(RuntimeError):  # no thread can be started, so the caller works alone
+            while self._started < count:
+                threading.Thread(target=self._serve, name="gougu", daemon=True).start()
+                self._started += 1
+        futures: list[Future[None]] = [Future() for _ in range(min(count, self._started))]
+        for future in futures:
+            self._requests.put((future, work))
+        return futures
+
+    def _serve(self) -> None:
+        while True:
+            self._answer(*self._requests.get())
+
+    @staticmethod
+    def _answer(future: Future[None], work: Callable[[], None]) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                work()
+            except BaseException as error:
+                future.set_exception(error)
+            else:
+                future.set_result(None)
+
+
+_helpers = _Helpers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.reset)
+
+
+def run(work: Callable[[Task], Task | None], tasks: Iterable[Task]) -> None:
+    """Do the tasks, in about the order given, on the calling thread and its helpers.
+
+    `work` returns what is left of its task, or None. It must return within a fraction of a second: between
+    calls, Ctrl-C or an error on any thread stops them all.
+    """
+    waiting = list(tasks)[::-1]
+
+    def drain() -> None:
+        while not failed:
+            try:
+                task = waiting.pop()
+            except IndexError:
+                return
+            try:
+                if (rest := work(task)) is not None:
+                    waiting.append(rest)
+            except BaseException:
+                failed.append(True)
+                raise
+
+    failed: list[bool] = []
+    helpers = _helpers.ask(min(thread_count(), len(waiting)) - 1, drain) if len(waiting) > 1 else []
+    try:
+        drain()
+    except BaseException:
+        failed.append(True)
+        raise
+    finally:
+        # Kernels hold bare addresses, so the caller's arrays must outlive every helper.
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+
+
+def run_in_slices(work: Callable[[int, int], None], count: int, size: int) -> None:
+    """Call `work(start, stop)` on slices of `range(count)`."""
+    if count <= size:
+        work(0, count)
+    else:
+        run(lambda start: work(start, min(start + size, count)), range(0, count, size))

@@ -1,0 +1,78 @@
+"""Connected components of the pairs within a distance, found without building the pairs."""
+
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from gougu.kernels.formulas import Formula
+from gougu.kernels.jit import acquire, helper, kernel, release, with_methods
+from gougu.search import copies
+from gougu.search.scan import Progress, Scan
+from gougu.search.scorer import Array, Ids, Scorer
+
+
+@helper
+def _root(parents: Ids, row: int) -> int:
+    """Safe without the lock: it only ever points a row that is no root at another of its ancestors."""
+    while parents[row] != row:
+        parent = parents[row]
+        grandparent = parents[parent]
+        if grandparent != parent:
+            parents[row] = grandparent
+        row = grandparent
+    return row
+
+
+@with_methods
+class Forest(NamedTuple):
+    """Union-find, where a group's root is its first row."""
+
+    limit: float
+    key: np.float32
+    parents: Ids
+    lock: Array
+
+    def cutoff(self, query: int) -> np.float32:
+        return self.key
+
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
+        if _root(self.parents, query) != _root(self.parents, row):
+            self.accept(query, row, scorer.distance(query, row, row))
+
+    def accept(self, query: int, row: int, distance: float) -> None:
+        if distance <= self.limit:
+            acquire(self.lock, 0)
+            one, other = _root(self.parents, query), _root(self.parents, row)
+            self.parents[max(one, other)] = min(one, other)
+            release(self.lock, 0)
+
+
+@kernel
+def _number_groups(parents: Ids) -> None:
+    """Replace each row's parent, which comes before it, by its group's number."""
+    groups = 0
+    for row in range(len(parents)):
+        if parents[row] == row:
+            parents[row] = groups
+            groups += 1
+        else:
+            parents[row] = parents[parents[row]]
+
+
+def groups(data: Array, limit: float, formula: Formula, progress: Progress | None) -> Ids:
+    # Two copies of a row stand for them all. One would not do: a row need not be within the limit of its
+    # copy (a zero row under cosine, a short one under dot), and the two show whether it is.
+    surplus, second = copies.surplus(data, 2)
+    subset = copies.without(surplus, len(data))
+    scan = Scan(data, None, formula, subset=subset, skip_diagonal=True, progress=progress)
+    forest = Forest(limit, scan.cutoff_at(limit), np.arange(len(data)), np.zeros(1, np.uint8))
+    scan.run(lambda: nullcontext(forest))
+
+    parents = forest.parents
+    joined = (
+        parents[second] != second
+    )  # whatever joins the second copy joins the first, which comes before it
+    parents[surplus[joined]] = second[joined]
+    _number_groups(parents)
+    return parents

@@ -1,0 +1,154 @@
+"""The scan's compiled loops. Each does part of a task, and returns where to go on from."""
+
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gougu.kernels.jit import call, helper, kernel, lowest_bit
+from gougu.kernels.layout import ERROR, REACH, SLACK, Frame, Packed
+from gougu.kernels.rows import Rows
+from gougu.kernels.tiles import Entries, Strip
+from gougu.search.scorer import SCORED, Array, Ids, Scorer, row_at
+
+
+class Collector(Protocol):
+    def cutoff(self, query: int) -> np.float32: ...
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None: ...
+    def accept(self, query: int, row: int, distance: float) -> None: ...
+
+
+class Task(NamedTuple):
+    """Some rows against some queries, by their positions among those being scanned."""
+
+    first_row: int
+    stop_row: int
+    first_query: int
+    stop_query: int
+    next_query: int  # where the first block of rows left off
+
+
+class Pairing(NamedTuple):
+    """Which pairs count."""
+
+    subset: Ids  # the rows to scan, in rising order
+    upper_half: bool  # queries and rows are the same set, and only row >= query is visited
+    skip_diagonal: bool
+    mutual: bool  # each pair is offered a second time, with the row as the query
+    allowance: int  # a loop returns soon after scoring this many pairs
+
+
+class Packer(NamedTuple):
+    routine: int
+    frame: Frame
+    scratch: Array
+
+
+class Workspace(NamedTuple):
+    """One thread's block of rows, and the tile that runs over it."""
+
+    packer: Packer
+    block: Packed
+    block_rows: int
+    tile: int
+    tile_queries: int
+    strip: Strip
+    entries: Entries
+
+
+@helper
+def _pack(packer: Packer, rows: Rows, packed: Packed, start: int, stop: int) -> None:
+    call(packer.routine, (rows, packer.frame, packed, start, stop, packer.scratch))
+
+
+@kernel
+def pack_queries(packer: Packer, rows: Rows, packed: Packed, start: int, stop: int) -> None:
+    _pack(packer, rows, packed, start, stop)
+
+
+@helper
+def _is_wanted(pairing: Pairing, query: int, row: int) -> bool:
+    return not ((pairing.upper_half and row < query) or (pairing.skip_diagonal and row == query))
+
+
+@helper
+def _offer_marked(
+    lane: int,
+    position: int,
+    rows: int,
+    queries: Packed,
+    work: Workspace,
+    pairing: Pairing,
+    collector: Collector,
+    scorer: Scorer,
+) -> None:
+    """Offer the rows that the tile marked for one query."""
+    strip, terms, query = work.strip, work.block.terms, queries.ids[position]
+    error, reach, slack = (
+        queries.terms[ERROR, position],
+        queries.terms[REACH, position],
+        queries.terms[SLACK, position],
+    )
+    for word in range((rows + 63) // 64):
+        marks = strip.marks[lane, word]
+        while marks:
+            at = 64 * word + lowest_bit(marks)
+            marks &= marks - 1
+            if at >= rows:
+                break
+            row, low = work.block.ids[at], strip.bounds[lane, at]
+            if not _is_wanted(pairing, query, row):
+                continue
+            margin = reach * terms[ERROR, at] + error * terms[REACH, at] + slack + terms[SLACK, at]
+            asker, found = query, row
+            for _ in range(1 + pairing.mutual):
+                if not low > collector.cutoff(asker):
+                    collector.offer(scorer, asker, found, low, low + (margin + margin))
+                asker, found = found, asker
+            if pairing.mutual:
+                strip.row_cutoffs[at] = collector.cutoff(row)
+
+
+@kernel
+def scan_with_tiles(
+    task: Task, queries: Packed, work: Workspace, pairing: Pairing, collector: Collector, scorer: Scorer
+) -> tuple[int, int]:
+    block, strip, next_query = work.block, work.strip, task.next_query
+    for first_row in range(task.first_row, task.stop_row, work.block_rows):
+        rows = min(work.block_rows, task.stop_row - first_row)
+        for at in range(rows):
+            row = block.ids[at] = row_at(pairing.subset, first_row + at)
+            strip.row_cutoffs[at] = collector.cutoff(row) if pairing.mutual else -math.inf
+        _pack(work.packer, scorer.data, block, 0, rows)
+        for first in range(next_query, task.stop_query, work.tile_queries):
+            if pairing.upper_half and queries.ids[first] > block.ids[rows - 1]:
+                break
+            if scorer.tally[SCORED] >= pairing.allowance:
+                return first_row, first
+            stop = min(first + work.tile_queries, task.stop_query)
+            for position in range(first, stop):
+                strip.query_cutoffs[position - first] = collector.cutoff(queries.ids[position])
+            call(work.tile, (block, rows, queries, first, stop, strip, work.entries))
+            for position in range(first, stop):
+                _offer_marked(position - first, position, rows, queries, work, pairing, collector, scorer)
+        next_query = task.first_query
+    return task.stop_row, next_query
+
+
+@kernel
+def scan_exactly(
+    task: Task, queries: Ids, pairing: Pairing, collector: Collector, scorer: Scorer
+) -> tuple[int, int]:
+    """Score every pair. With few rows or few queries, that is quicker than packing."""
+    for at in range(task.first_row, task.stop_row):
+        if scorer.tally[SCORED] >= pairing.allowance:
+            return at, task.first_query
+        row, upcoming_row = row_at(pairing.subset, at), row_at(pairing.subset, at + 4)
+        for position in range(task.first_query, task.stop_query):
+            asker, found = queries[position], row
+            if _is_wanted(pairing, asker, found):
+                distance = scorer.distance(asker, found, upcoming_row)
+                for _ in range(1 + pairing.mutual):
+                    collector.accept(asker, found, distance)
+                    asker, found = found, asker
+    return task.stop_row, task.first_query

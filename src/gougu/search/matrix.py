@@ -1,0 +1,56 @@
+"""Full matrices. The tile writes the entries itself, and the collector redoes those that it doubts."""
+
+import math
+from contextlib import nullcontext
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gougu.kernels import pool
+from gougu.kernels.formulas import Formula
+from gougu.kernels.jit import kernel, with_methods
+from gougu.kernels.layout import Output
+from gougu.search.scan import Scan
+from gougu.search.scorer import Array, Scorer
+
+_BAND = 64  # the side of a square that is mirrored within the first-level cache
+
+
+@with_methods
+class Matrix(NamedTuple):
+    entries: Array
+    overflowed: Array
+
+    def cutoff(self, query: int) -> np.float32:
+        return np.float32(math.inf)
+
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
+        self.accept(query, row, scorer.distance(query, row, row))
+
+    def accept(self, query: int, row: int, distance: float) -> None:
+        self.entries[query, row] = distance
+        if math.isinf(self.entries[query, row]):
+            self.overflowed[0] = True
+
+
+@kernel
+def _mirror(entries: Array, start: int, stop: int) -> None:
+    """Fill rows `start` to `stop`, left of the diagonal, from the upper half."""
+    for first_column in range(0, stop, _BAND):
+        for row in range(start, stop):
+            for column in range(first_column, min(first_column + _BAND, row)):
+                entries[row, column] = entries[column, row]
+
+
+def matrix(
+    queries: Array, data: Array | None, formula: Formula, output: Output, dtype: np.dtype[np.floating]
+) -> Array | None:
+    """Each query against each row, or each other query. None if an entry is too large for `dtype`."""
+    entries = np.empty((len(queries), len(queries if data is None else data)), dtype)
+    collector = Matrix(entries, np.zeros(1, np.bool_))
+    sides = (queries, None) if data is None else (data, queries)
+    Scan(*sides, formula, matrix=entries, output=output).run(lambda: nullcontext(collector))
+    if data is None:
+        pool.run_in_slices(partial(_mirror, entries), len(entries), 4 * _BAND)
+    return None if collector.overflowed[0] else entries

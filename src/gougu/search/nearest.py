@@ -1,0 +1,175 @@
+"""The k nearest rows to each query.
+
+A row that survives the tile is not scored at once, since better ones usually push it out. It waits, while the
+k lowest upper bounds alone tighten the cut-off. At the end, or when there is no more room, the waiting rows
+are scored, most promising first, until the rest are out of reach.
+"""
+
+import math
+from contextlib import nullcontext
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gougu.kernels import pool
+from gougu.kernels.formulas import Formula
+from gougu.kernels.jit import acquire, helper, kernel, release, subroutine, with_methods
+from gougu.search import copies, heap
+from gougu.search.bound import KeyMap
+from gougu.search.scan import FEWEST_CODED_DIMS, Progress, Scan, memory_budget
+from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, run_scoring, step_size
+
+_NOBODY = np.iinfo(np.int64).max
+_LOOKAHEAD = 2  # rows on their way from memory while one is scored
+
+
+@with_methods
+class Nearest(NamedTuple):
+    """Each array has a line for each query, from `first` on."""
+
+    first: int
+    keys: KeyMap
+    distances: Array  # with `ids`, a heap of the k nearest that have been scored
+    ids: Ids
+    cutoffs: Array
+    locks: Array
+    ceilings: Array  # a heap of the k lowest upper bounds
+    promises: Array  # minus the lower bound of each waiting row
+    waiting: Array
+    waiting_counts: Array
+
+    def cutoff(self, query: int) -> np.float32:
+        return self.cutoffs[query - self.first]  # type: ignore[no-any-return]
+
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
+        room = self.waiting.shape[1]
+        if room == 0 or not abs(high) < math.inf:
+            self.accept(query, row, scorer.distance(query, row, row))
+            return
+        slot = query - self.first
+        acquire(self.locks, slot)
+        if high < self.ceilings[slot, 0]:
+            heap.sink(self.ceilings[slot], None, self.ceilings.shape[1], 0, high, 0)
+            self.cutoffs[slot] = min(self.cutoffs[slot], self.ceilings[slot, 0])
+        count = self.waiting_counts[slot]
+        self.promises[slot, count], self.waiting[slot, count] = -low, row
+        self.waiting_counts[slot] = count + 1
+        if count + 1 == room:
+            _thin(self, scorer, slot, room * 3 // 4)
+        release(self.locks, slot)
+
+    def accept(self, query: int, row: int, distance: float) -> None:
+        slot = query - self.first
+        if distance <= self.distances[slot, 0]:  # safe without the lock, since the top only ever falls
+            acquire(self.locks, slot)
+            _keep(self, slot, row, distance)
+            release(self.locks, slot)
+
+
+@helper
+def _keep(nearest: Nearest, slot: int, row: int, distance: float) -> None:
+    distances, ids = nearest.distances[slot], nearest.ids[slot]
+    if distance < distances[0] or (distance == distances[0] and row < ids[0]):
+        heap.sink(distances, ids, len(ids), 0, distance, row)
+        nearest.cutoffs[slot] = min(nearest.cutoffs[slot], nearest.keys.key_above(distances[0]))
+
+
+@subroutine
+def _thin(nearest: Nearest, scorer: Scorer, slot: int, most: int) -> None:
+    """Drop the waiting rows that are out of reach. If more than `most` remain, score them."""
+    promises, rows, count = nearest.promises[slot], nearest.waiting[slot], 0
+    least = -nearest.cutoffs[slot]
+    for at in range(nearest.waiting_counts[slot]):
+        promise = promises[at]
+        promises[count], rows[count] = promise, rows[at]
+        count += promise >= least
+    if count > most:
+        heap.heapify(promises, rows, count)
+        in_heap = count
+        for at in range(count - 1, -1, -1):
+            upcoming = max(at - _LOOKAHEAD, 0)
+            while in_heap > upcoming:
+                heap.pop(promises, rows, in_heap)
+                in_heap -= 1
+            if promises[at] < -nearest.cutoffs[slot]:
+                break
+            row = np.int64(rows[at])
+            _keep(nearest, slot, row, scorer.distance(nearest.first + slot, row, np.int64(rows[upcoming])))
+        count = 0
+    nearest.waiting_counts[slot] = count
+
+
+@kernel
+def _finish(nearest: Nearest, start: int, stop: int, scorer: Scorer) -> None:
+    for slot in range(start, stop):
+        if nearest.waiting.shape[1]:
+            _thin(nearest, scorer, slot, 0)
+        heap.sort_heap(nearest.distances[slot], nearest.ids[slot])
+
+
+def _bytes_per_query(k: int, room: int) -> int:
+    return 5 + (4 + 4 * k + 8 * room if room else 0)
+
+
+def _collector(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int) -> Nearest:
+    count, k = len(part), ids.shape[1]
+    return Nearest(
+        part.start,
+        keys,
+        distances[part.start : part.stop],
+        ids[part.start : part.stop],
+        cutoffs=np.full(count, math.inf, np.float32),
+        locks=np.zeros(count, np.uint8),
+        ceilings=np.full((count, k if room else 0), math.inf, np.float32),
+        promises=np.empty((count, room), np.float32),
+        waiting=np.empty((count, room), np.uint32),
+        waiting_counts=np.zeros(count if room else 0, np.int32),
+    )
+
+
+def _room_for_all(data: Array, k: int, wanted: int, budget: int) -> int | None:
+    """How many rows may wait for each query if all queries are open at once, or None if that does not pay."""
+    room = min(wanted, (budget // len(data) - _bytes_per_query(k, 1)) // 8)
+    if room >= min(wanted, 2 * k + 16):
+        return room
+    # With no room, each query scores some ten times k rows, to save half of its pairs.
+    return 0 if len(data) > 1000 * k else None
+
+
+def nearest(
+    data: Array, queries: Array | None, k: int, formula: Formula, progress: Progress | None
+) -> tuple[Ids, Array]:
+    """Ids and distances, nearest first. There must be at least k rows that a query may match."""
+    itself = queries is None
+    count = len(data if queries is None else queries)
+    budget = memory_budget(data) * 3 // 4
+    # Short rows are scored faster than they are kept waiting.
+    room = 4 * k + 128 if data.shape[1] >= FEWEST_CODED_DIMS else 0
+    subset = copies.without_crowds(data, k + itself) if count >= 64 else EVERY_ROW
+
+    shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
+    if shared_room is None:
+        asked = data if queries is None else queries
+        scan = Scan(data, asked, formula, subset=subset, skip_diagonal=itself, progress=progress)
+        room = room if scan.screens else 0
+        size = max(1, min(scan.batch_size(count), budget // _bytes_per_query(k, room)))
+    else:
+        scan = Scan(data, None, formula, skip_diagonal=True, mutual=True, progress=progress)
+        room, size = shared_room, count
+
+    distances, ids = np.full((count, k), math.inf), np.full((count, k), _NOBODY)
+    for start in range(0, count, size):
+        _search(scan, range(start, min(start + size, count)), distances, ids, room)
+    return ids, distances
+
+
+def _search(scan: Scan, part: range, distances: Array, ids: Ids, room: int) -> None:
+    collector = _collector(part, scan.keys, distances, ids, room)
+    scan.run(lambda: nullcontext(collector), part)
+
+    def finish(start: int, stop: int) -> None:
+        run_scoring(partial(_finish, collector, start, stop), scan.scorer)
+
+    cost = ids.shape[1] * (40 + (4 * scan.scoring_cost if room else 0))
+    pool.run_in_slices(finish, len(part), step_size(len(part), cost))

@@ -1,0 +1,1 @@
+"""What it means for two rows to be near."""
