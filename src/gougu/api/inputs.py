@@ -89,7 +89,7 @@ def _unwrapped(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is a sparse matrix, and only dense rows are supported; call toarray()")
     if hasattr(type(value), "detach"):  # a tensor, which may track gradients or be of a type that NumPy lacks
         narrow = (
-            value.is_floating_point() and value.element_size() < 4 and "torch.float16" != str(value.dtype)
+            value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16"
         )
         return value.detach().float() if narrow else value.detach()
     return value

@@ -6,17 +6,16 @@ to last. No instruction set, thread count or memory order changes a bit of the r
 
 import math
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
 from gougu.kernels.formulas import Formula, in_safe_range
 from gougu.kernels.routines import Address, Int
-from gougu.kernels.rows import OCTET, Element, Octet, Rows, octets, prefetch, reader
+from gougu.kernels.rows import OCTET, Element, Octet, Reader, Rows, octets, prefetch, reader
 from gougu.kernels.vector import (
+    Pointer,
     Value,
     Variable,
-    constant,
     larger,
     loop,
     multiply_add,
@@ -24,13 +23,12 @@ from gougu.kernels.vector import (
     sqrt,
     when,
     where,
+    zeros,
 )
-
-Reader = Callable[[Octet], Value]
 
 
 def _zeros() -> Variable:
-    return Variable(constant(0.0, np.float64, OCTET))
+    return zeros(np.float64, OCTET)
 
 
 def _peak(read: Reader, dims: Value) -> Value:
@@ -48,6 +46,14 @@ def _power_of_two_below(peak: Value) -> Value:
 
 def _divided(read: Reader, divisor: Value) -> Reader:
     return lambda octet: read(octet) / divisor
+
+
+def _prefetching(read: Reader, data: Rows, element: Element, upcoming_row: Value) -> Reader:
+    def read_and_prefetch(octet: Octet) -> Value:
+        prefetch(data, element, upcoming_row, octet.first)
+        return read(octet)
+
+    return read_and_prefetch
 
 
 def _sums(formula: Formula, left: Reader, right: Reader, dims: Value) -> list[Value]:
@@ -106,12 +112,7 @@ def pair_distance(
     """
     left = reader(queries, elements[0], query, np.float64)
     right = reader(data, elements[1], row, np.float64)
-
-    def right_while_prefetching(octet: Octet) -> Value:
-        prefetch(data, elements[1], upcoming_row, octet.first)
-        return right(octet)
-
-    sums = _sums(formula, left, right_while_prefetching, data.dims)
+    sums = _sums(formula, left, _prefetching(right, data, elements[1], upcoming_row), data.dims)
     distance = Variable(formula.distance(*sums))
     with when(~formula.is_safe(*sums), rarely=True):
         distance.value = _rescaled_distance(formula, left, right, data.dims)
@@ -126,31 +127,30 @@ def _sum_of_squares(read: Reader, dims: Value) -> Value:
     return total.value.fold(operator.add)
 
 
+def _write_divided(read: Reader, norm: Value, target: Pointer, dims: Value) -> None:
+    for octet in octets(dims):
+        # Division gives float64 its last digit, as in 3 / 5. float32 gets it from the faster product.
+        unit = read(octet) / norm if target.dtype == np.float64 else read(octet) * (1 / norm)
+        if octet.present is None:
+            target[octet.first] = unit.astype(target.dtype)
+        else:
+            (target + octet.first).store_where(octet.present, unit.astype(target.dtype))
+
+
 def unit_rows(
     data: Rows, start: Int, stop: Int, out: Address, *, element: Element, dtype: np.dtype[np.floating]
 ) -> Value:
     """Write rows `start` to `stop` of the C-ordered `out`, at unit length. NaN if any row is not finite."""
-    verdict = Variable(constant(0.0, np.float64))
+    verdict = zeros(np.float64, 0)
     for row in loop(start, stop):
-        read = reader(data, element, row, np.float64)
-        target = out.cast(dtype) + row * data.dims
-
-        def write(read: Reader, norm: Value) -> None:
-            # Division gives float64 its last digit, as in 3 / 5. float32 gets it from the faster product.
-            for octet in octets(data.dims):
-                prefetch(data, element, row + 2, octet.first)
-                unit = (read(octet) / norm if dtype == np.float64 else read(octet) * (1 / norm)).astype(dtype)
-                if octet.present is None:
-                    target[octet.first] = unit
-                else:
-                    (target + octet.first).store_where(octet.present, unit)
-
-        squares = _sum_of_squares(read, data.dims)
+        read, target = reader(data, element, row, np.float64), out.cast(dtype) + row * data.dims
+        squares = _sum_of_squares(_prefetching(read, data, element, row + 2), data.dims)
         with when(in_safe_range(squares)):
-            write(read, sqrt(squares))
+            _write_divided(read, sqrt(squares), target, data.dims)
         with when(~in_safe_range(squares), rarely=True):
             peak = _peak(read, data.dims)
             verdict.value = where(peak < math.inf, verdict.value, math.nan)
             rescaled = _divided(read, _power_of_two_below(peak))
-            write(rescaled, where(peak.equals(0), 1, sqrt(_sum_of_squares(rescaled, data.dims))))
+            norm = where(peak.equals(0), 1, sqrt(_sum_of_squares(rescaled, data.dims)))
+            _write_divided(rescaled, norm, target, data.dims)
     return verdict.value

@@ -33,6 +33,9 @@ HALF_WORD_RUN = 8
 # 127 * 127 * MOST_CODED_DIMS fits in a 32-bit sum.
 MOST_CODED_DIMS = 2**17
 
+# Up to this many queries, it is quicker not to pack the rows.
+IN_PLACE_QUERIES = 8
+
 Precision = Literal["int8", "float32", "float64"]
 Output = Literal["bounds", "distances", "similarities"]
 
@@ -45,6 +48,7 @@ class Tile:
     formula: Formula
     precision: Precision
     output: Output
+    in_place: bool = False  # rows are not packed, and each query is a panel of its own
 
     @property
     def word(self) -> np.dtype[np.floating]:
@@ -61,6 +65,8 @@ class Tile:
 
     @property
     def queries(self) -> int:
+        if self.in_place:
+            return IN_PLACE_QUERIES
         # Differences need registers of their own.
         return self.isa.queries if self.multiplies or self.formula.family != "minkowski" else 4
 
@@ -95,6 +101,14 @@ class Packed(NamedTuple):
     layout: Layout
 
 
+class Slack(NamedTuple):
+    """A row of norm n has the slack: quadratic * ((n + ERROR)^2 + |offset|) + linear * n + constant."""
+
+    quadratic: Real = 0.0
+    linear: Real = 0.0
+    constant: Real = 0.0
+
+
 class Frame(NamedTuple):
     """How one side's rows are moved and scaled on the way into panels. `search.bound` works it out."""
 
@@ -102,7 +116,4 @@ class Frame(NamedTuple):
     centre: Bytes  # in the rows' working type, padded to whole octets
     partner: Float32s  # under dot, the other side's centre
     heavy: Int64s  # the columns that an 8-bit panel keeps as floats
-    # A row of norm n has the slack: quadratic * ((n + ERROR)^2 + |offset|) + linear * n + constant.
-    quadratic: Real
-    linear: Real
-    constant: Real
+    slack: Slack

@@ -1,8 +1,10 @@
 """The threads that kernels run on. None of Numba's threading layers survives both threads and `fork`."""
 
+import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
@@ -58,39 +60,41 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.reset)
 
 
-def run(work: Callable[[Task], Task | None], tasks: Iterable[Task]) -> None:
+def run(work: Callable[[Task], Sequence[Task] | None], *queues: Iterable[Task]) -> None:
     """Do the tasks, in about the order given, on the calling thread and its helpers.
 
-    `work` returns what is left of its task, or None. It must return within a fraction of a second: between
+    Threads are shared out among the queues, and each moves on to the next queue when its own is empty.
+    `work` may return tasks for what it left undone. It must return within a fraction of a second: between
     calls, Ctrl-C or an error on any thread stops them all.
     """
-    waiting = list(tasks)[::-1]
+    waiting = [deque(queue) for queue in queues]
+    arrivals, failed = itertools.count(), threading.Event()
 
     def drain() -> None:
-        while not failed:
-            try:
-                task = waiting.pop()
-            except IndexError:
-                return
-            try:
-                if (rest := work(task)) is not None:
-                    waiting.append(rest)
-            except BaseException:
-                failed.append(True)
-                raise
+        own = next(arrivals) % len(waiting)
+        try:
+            for queue in waiting[own:] + waiting[:own]:
+                while not failed.is_set() and (task := _take(queue)) is not None:
+                    queue.extendleft(reversed(work(task) or ()))
+        except BaseException:
+            failed.set()
+            raise
 
-    failed: list[bool] = []
-    helpers = _helpers.ask(min(thread_count(), len(waiting)) - 1, drain) if len(waiting) > 1 else []
+    helpers = _helpers.ask(min(thread_count(), sum(map(len, waiting))) - 1, drain)
     try:
         drain()
-    except BaseException:
-        failed.append(True)
-        raise
     finally:
         # Kernels hold bare addresses, so the caller's arrays must outlive every helper.
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
     for error in filter(None, errors):
         raise error
+
+
+def _take(queue: deque[Task]) -> Task | None:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None
 
 
 def run_in_slices(work: Callable[[int, int], None], count: int, size: int) -> None:

@@ -6,25 +6,24 @@ starts its sums at -128 times the sum of its codes. Sums may wrap on the way: on
 
 import math
 import operator
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from gougu.kernels.layout import Layout, Tile
+from gougu.kernels.group import Group
+from gougu.kernels.layout import ERROR, REACH, SCALE, Tile
 from gougu.kernels.powers import ROUNDER
 from gougu.kernels.rows import OCTET
 from gougu.kernels.vector import (
     Pointer,
     Value,
-    Variable,
-    constant,
     larger,
     loop,
     multiply_add,
     pairwise,
     smaller,
     sqrt,
+    sum_of_products,
+    zeros,
 )
 
 # Rounded, two magnitudes that sum to this sum to 127 at most, so two products with 255 cannot saturate.
@@ -40,45 +39,27 @@ _ROUND_UP = 1 + 2.0**-16
 _HALVES = (0, 1, 4, 5), (2, 3, 6, 7)
 
 
-class Quantised(NamedTuple):
-    scale: Value
-    error: Value
-    reach: Value
-
-
-def _zeros(dtype: type = np.float32) -> Variable:
-    return Variable(constant(0.0, dtype, OCTET))
-
-
 def _octet(columns: Pointer, octet: Value) -> list[Value]:
     return [(columns + (octet * OCTET + index) * OCTET).load(OCTET) for index in range(OCTET)]
 
 
-def _squares(values: list[Value]) -> Value:
-    total = values[0] * values[0]
-    for value in values[1:]:
-        total = multiply_add(value, value, total)
-    return total
-
-
-def _finest_scale(
-    columns: Pointer, layout: Layout, tile: Tile, signed: bool, prefetch: Callable[[Value, range], None]
-) -> tuple[Value, Value]:
+def _finest_scale(group: Group, columns: Pointer, tile: Tile, signed: bool) -> tuple[Value, Value]:
     """Codes per unit, and the row's norm."""
     in_halves = tile.isa.add_halves is not None
-    peak, loudest_run, squares = _zeros(), _zeros(), _zeros(np.float64)
+    peak, loudest_run, squares = zeros(np.float32, OCTET), zeros(np.float32, OCTET), zeros(np.float64, OCTET)
     run = tile.code_run if in_halves else OCTET
-    for first in loop(0, layout.octets, run):
-        halves = _zeros(), _zeros()
-        for octet in loop(first, smaller(first + run, layout.octets)):
-            prefetch(octet * OCTET, range(OCTET // 2))
+    for first in loop(0, group.layout.octets, run):
+        halves = [zeros(np.float32, OCTET) for _ in _HALVES]
+        for octet in loop(first, smaller(first + run, group.layout.octets)):
+            group.prefetch_next(octet * OCTET, turn=0, turns=2)
             values = _octet(columns, octet)
             sizes = [abs(value) for value in values]
             if in_halves and signed:
                 sizes = [a + b for a, b in zip(sizes[::2], sizes[1::2], strict=True)]
             peak.value = larger(pairwise(larger, sizes), peak.value)
             for half, members in zip(halves, _HALVES, strict=True):
-                half.value += _squares([values[index] for index in members])
+                own = [values[index] for index in members]
+                half.value += sum_of_products(own, own)
         loudest_run.value = larger(larger(halves[0].value, halves[1].value), loudest_run.value)
         squares.value += (halves[0].value + halves[1].value).astype(np.float64)
     per_unit = _LARGEST_CODE / larger(peak.value, _TINY)
@@ -93,37 +74,35 @@ def _starting_sum(halves: list[Value], tile: Tile) -> Value:
     return (low & 0xFFFF) | (high << 16) if tile.isa.add_halves else low + high
 
 
-def quantise(
-    columns: Pointer,
-    layout: Layout,
-    tile: Tile,
-    signed: bool,
-    store_word: Callable[[Value, Value], None],
-    prefetch: Callable[[Value, range], None],
-) -> Quantised:
-    """`columns` is [column][lane]. Nothing here waits for memory, so the next rows are fetched meanwhile."""
-    per_unit, norm = _finest_scale(columns, layout, tile, signed, prefetch)
-    missed = _zeros(np.float64)
+def quantise(group: Group, columns: Pointer, tile: Tile, *, signed: bool) -> Value:
+    """Store the codes of `columns`, which is [column][lane], and their terms. Returns ERROR.
+
+    Nothing here waits for memory, so the next rows are fetched meanwhile.
+    """
+    layout = group.layout
+    per_unit, norm = _finest_scale(group, columns, tile, signed)
+    rounder = ROUNDER if signed else ROUNDER + 128
+    missed = zeros(np.float64, OCTET)
     for first in loop(0, layout.octets, tile.code_run):
-        halves = _zeros(), _zeros()
+        halves = [zeros(np.float32, OCTET) for _ in _HALVES]
         for octet in loop(first, smaller(first + tile.code_run, layout.octets)):
-            prefetch(octet * OCTET, range(OCTET // 2, OCTET))
+            group.prefetch_next(octet * OCTET, turn=1, turns=2)
             values = _octet(columns, octet)
-            rounder = ROUNDER if signed else ROUNDER + 128
             rounded = [multiply_add(value, per_unit, rounder) for value in values]
             codes = [each - rounder for each in rounded]
             misses = [multiply_add(value, per_unit, -code) for value, code in zip(values, codes, strict=True)]
-            missed.value += _squares(misses).astype(np.float64)
+            missed.value += sum_of_products(misses, misses).astype(np.float64)
             for word in range(2):
-                four = [
-                    (each.view(np.int32) & 0xFF) << 8 * i for i, each in enumerate(rounded[4 * word :][:4])
-                ]
-                store_word(layout.floats + 2 * octet + word, pairwise(operator.or_, four))
+                four = [(rounded[4 * word + byte].view(np.int32) & 0xFF) << 8 * byte for byte in range(4)]
+                group.store_word(layout.floats + 2 * octet + word, pairwise(operator.or_, four))
             for half, members in zip(halves, _HALVES, strict=True):
                 half.value += pairwise(operator.add, [codes[index] for index in members])
         if signed:
-            word_index = layout.floats + 2 * layout.octets + first // tile.code_run
-            store_word(word_index, _starting_sum([half.value for half in halves], tile))
+            start = _starting_sum([half.value for half in halves], tile)
+            group.store_word(layout.floats + 2 * layout.octets + first // tile.code_run, start)
     scale = 1 / per_unit
     error = sqrt(missed.value.astype(np.float32)) * scale * _ROUND_UP
-    return Quantised(scale, error, (norm + error) * _ROUND_UP)
+    group.store_term(SCALE, scale)
+    group.store_term(ERROR, error)
+    group.store_term(REACH, (norm + error) * _ROUND_UP)
+    return error

@@ -51,6 +51,9 @@ class Octet(NamedTuple):
     present: Value | None  # for the last octet, which of them exist
 
 
+Reader = Callable[[Octet], Value]
+
+
 def octets(dims: Value, start: Value | int = 0, stop: Value | None = None) -> Iterator[Octet]:
     """Emit a loop over columns `start` to `stop`. Its body is written twice: for whole octets, and the last."""
     stop = dims if stop is None else smaller(stop, dims)
@@ -61,7 +64,7 @@ def octets(dims: Value, start: Value | int = 0, stop: Value | None = None) -> It
         yield Octet(whole, constant(list(range(OCTET)), np.int32, OCTET) < (stop - whole).astype(np.int32))
 
 
-def reader(rows: Rows, element: Element, row: Value, dtype: DTypeLike) -> Callable[[Octet], Value]:
+def reader(rows: Rows, element: Element, row: Value, dtype: DTypeLike) -> Reader:
     """A function that loads an octet of the row as `dtype`. Columns past the last are zero."""
     start: Pointer = rows.address + row * rows.row_stride
     stored = np.uint16 if element.dtype == np.float16 else element.dtype

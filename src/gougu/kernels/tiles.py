@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gougu.kernels.formulas import clip_cosine_distance
-from gougu.kernels.layout import ERROR, FLOAT_RUN, OFFSET, REACH, SCALE, Packed, Tile
+from gougu.kernels.layout import ERROR, FLOAT_RUN, OFFSET, REACH, SCALE, Frame, Packed, Tile
 from gougu.kernels.routines import Bytes, Float32s, Int, Real
 from gougu.kernels.rows import OCTET, Rows
 from gougu.kernels.vector import (
@@ -20,14 +20,29 @@ from gougu.kernels.vector import (
     Pointer,
     Value,
     Variable,
-    constant,
     larger,
     loop,
     multiply_add,
     smaller,
     sqrt,
     when,
+    zeros,
 )
+
+
+class Source(NamedTuple):
+    """Where a block's rows come from."""
+
+    rows: Rows
+    frame: Frame
+
+
+class Entries(NamedTuple):
+    """The matrix that a tile writes to, if it writes no bounds."""
+
+    matrix: Rows
+    query_unit: Real  # undoes the side's scale
+    row_unit: Real
 
 
 class Strip(NamedTuple):
@@ -37,14 +52,15 @@ class Strip(NamedTuple):
     marks: Bytes  # [query][row], a bit each
     query_cutoffs: Float32s
     row_cutoffs: Float32s  # for a set searched against itself, where each row is a query too
+    entries: Entries
 
+    def mark_unless(self, block: Packed, query: Index, row: Value, settled: Value) -> None:
+        self.marks[(query * block.capacity + row) // 8] = (~settled).bits()
 
-class Entries(NamedTuple):
-    """The matrix that a tile writes to, if it writes no bounds."""
-
-    matrix: Rows
-    query_unit: Real  # undoes the side's scale
-    row_unit: Real
+    def record(self, block: Packed, query: Index, row: Value, bounds: Value) -> None:
+        self.bounds[query * block.capacity + row] = bounds
+        cutoffs = larger((self.row_cutoffs + row).load(bounds.lanes), self.query_cutoffs[query])
+        self.mark_unless(block, query, row, bounds > cutoffs)
 
 
 class _Operands:
@@ -72,7 +88,7 @@ class _Operands:
 
 
 def _zeros(tile: Tile, dtype: type | np.dtype[np.floating]) -> list[Variable]:
-    return [Variable(constant(0, dtype, tile.rows)) for _ in range(tile.queries)]
+    return [zeros(dtype, tile.rows) for _ in range(tile.queries)]
 
 
 def _accumulate(
@@ -172,31 +188,19 @@ def _store_entries(target: Pointer, values: Value, count: Value) -> None:
 
 
 def sweep(
-    block: Packed,
-    rows: Int,
-    queries: Packed,
-    first: Int,
-    stop: Int,
-    strip: Strip,
-    entries: Entries,
-    *,
-    tile: Tile,
+    _: Source, block: Packed, rows: Int, queries: Packed, first: Int, stop: Int, strip: Strip, *, tile: Tile
 ) -> None:
     """Run the panel of queries `first` to `stop` over the first `rows` rows of the block."""
+    matrix = strip.entries.matrix
     for row in loop(0, rows, tile.rows):
         operands = _Operands(tile, block, row, queries, first)
         for query, total in enumerate(_sums(tile, operands)):
-            at = query * block.capacity + row
             if tile.output == "bounds":
-                strip.bounds[at] = bound = _lower_bound(tile, operands, query, total)
-                settled = bound > larger(
-                    (strip.row_cutoffs + row).load(tile.rows), strip.query_cutoffs[query]
-                )
-            else:
-                distance, settled = _entry(tile, operands, query, total, entries)
-                # A spare lane repeats the last query, and writes that query's entries again.
-                line = queries.ids[smaller(first + query, stop - 1)] * entries.matrix.row_stride
-                target = (entries.matrix.address + line).cast(tile.word) + (block.ids[0] + row)
-                entry = tile.formula.similarity(distance) if tile.output == "similarities" else distance
-                _store_entries(target, entry, rows - row)
-            strip.marks[at // 8] = (~settled).bits()
+                strip.record(block, query, row, _lower_bound(tile, operands, query, total))
+                continue
+            distance, trusted = _entry(tile, operands, query, total, strip.entries)
+            entry = tile.formula.similarity(distance) if tile.output == "similarities" else distance
+            # A spare lane repeats the last query, and writes that query's entries again.
+            line = matrix.address + queries.ids[smaller(first + query, stop - 1)] * matrix.row_stride
+            _store_entries(line.cast(tile.word) + (block.ids[0] + row), entry, rows - row)
+            strip.mark_unless(block, query, row, trusted)

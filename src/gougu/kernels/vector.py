@@ -201,6 +201,13 @@ def multiply_add(a: Number, b: Number, c: Number) -> Value:
     return overloaded("fma" if values[0].dtype == np.float64 else "fmuladd", *values)
 
 
+def sum_of_products(left: Sequence[Value], right: Sequence[Value]) -> Value:
+    total = left[0] * right[0]
+    for a, b in zip(left[1:], right[1:], strict=True):
+        total = multiply_add(a, b, total)
+    return total
+
+
 def where(condition: Value, then: Number, otherwise: Number) -> Value:
     first, second = alike(then, otherwise)
     lanes = max(condition.lanes, first.lanes)
@@ -278,6 +285,10 @@ class Variable:
     @value.setter
     def value(self, new: Value) -> None:
         builder.get().store(new.raw, self._slot)
+
+
+def zeros(dtype: DTypeLike, lanes: int) -> Variable:
+    return Variable(constant(None, dtype, lanes))
 
 
 def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:

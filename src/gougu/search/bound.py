@@ -20,7 +20,7 @@ import numpy as np
 
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import with_methods
-from gougu.kernels.layout import FLOAT_RUN, Frame, Tile
+from gougu.kernels.layout import FLOAT_RUN, Frame, Slack, Tile
 from gougu.kernels.powers import POWER_ERROR
 from gougu.kernels.rows import OCTET, working_type
 from gougu.search.scorer import EVERY_ROW, Array, Ids, NotFiniteError
@@ -119,7 +119,7 @@ class Geometry:
         self._dims = data.shape[1]
         # A matrix is centred only where it would otherwise cancel, so that zeros and whole numbers stay exact.
         centred = for_bounds or formula.p == 2
-        if tile.precision == "float64":
+        if tile.precision == "float64" or tile.in_place:
             rows = asked = _Placement(1.0, np.zeros(self._dims), EVERY_ROW)
         elif formula.family == "dot" and queries is not data:
             asked = _place(queries, self._types[0], False, centred)
@@ -138,12 +138,11 @@ class Geometry:
     def frame(self, tile: Tile, *, for_queries: bool) -> Frame:
         own, other = self._sides if for_queries else self._sides[::-1]
         floats = len(self.heavy) if tile.precision == "int8" else self._dims
-        slack = self._slack(tile.formula, floats, own, other) if tile.output == "bounds" else (0.0, 0.0, 0.0)
+        slack = self._slack(tile.formula, floats, own, other) if tile.output == "bounds" else Slack()
         centre = _padded(own.centre, self._types[0 if for_queries else 1]).view(np.uint8)
-        return Frame(own.scale, centre, _padded(other.centre, np.float32), self.heavy, *slack)
+        return Frame(own.scale, centre, _padded(other.centre, np.float32), self.heavy, slack)
 
-    def _slack(self, formula: Formula, floats: int, own: _Placement, other: _Placement) -> tuple[float, ...]:
-        """The quadratic, linear and constant terms of a row's slack."""
+    def _slack(self, formula: Formula, floats: int, own: _Placement, other: _Placement) -> Slack:
         dims = self._dims
         exact = (dims + 8) * 2.0**-52  # the exact routine's own rounding
         # A sum in runs, then fewer than 64 roundings that do not depend on the dimension.
@@ -165,4 +164,4 @@ class Geometry:
             quadratic, linear = 0.0, (rounding + (0 if plain else POWER_ERROR)) * p_norm_per_norm
             constant = 0.0 if plain else underflow ** (1 / formula.p)
         # A norm whose squares underflow is too small by sqrt(underflow) at most.
-        return quadratic, linear, constant + underflow + linear * math.sqrt(underflow)
+        return Slack(quadratic, linear, constant + underflow + linear * math.sqrt(underflow))

@@ -1,57 +1,68 @@
-"""Binary heaps with the largest on top, in the caller's arrays. Equal keys are ordered by id, if there are ids."""
+"""Heaps and selection, in place, on keys that carry ids."""
 
 from gougu.kernels.jit import helper, subroutine
 from gougu.search.scorer import Array
 
 
 @helper
-def _is_after(keys: Array, ids: Array | None, at: int, key: float, id: int) -> bool:
-    # No short circuit: the branch would be mispredicted half the time.
-    if ids is None:
-        return keys[at] > key  # type: ignore[no-any-return]
-    return (keys[at] > key) | ((keys[at] == key) & (ids[at] > id))  # type: ignore[no-any-return]
-
-
-@helper
-def _id(ids: Array | None, at: int) -> int:
-    return 0 if ids is None else ids[at]
-
-
-@helper
-def _put(keys: Array, ids: Array | None, at: int, key: float, id: int) -> None:
-    keys[at] = key
-    if ids is not None:
-        ids[at] = id
+def is_after(key: float, id: int, other_key: float, other_id: int) -> bool:
+    """Equal keys are ordered by id. No short circuit: that branch would often be mispredicted."""
+    return (key > other_key) | ((key == other_key) & (id > other_id))
 
 
 @subroutine
-def sink(keys: Array, ids: Array | None, size: int, at: int, key: float, id: int) -> None:
-    """Overwrite position `at` of a heap of `size`, and let the new entry sink to its place."""
+def sink(keys: Array, ids: Array, size: int, at: int, key: float, id: int) -> None:
+    """Overwrite position `at` of a heap that has its largest on top, and let the new entry sink to its place."""
     while 2 * at + 1 < size:
         left, right = 2 * at + 1, min(2 * at + 2, size - 1)
-        child = left + _is_after(keys, ids, right, keys[left], _id(ids, left))
-        if not _is_after(keys, ids, child, key, id):
+        child = left + is_after(keys[right], ids[right], keys[left], ids[left])
+        if not is_after(keys[child], ids[child], key, id):
             break
-        _put(keys, ids, at, keys[child], _id(ids, child))
+        keys[at], ids[at] = keys[child], ids[child]
         at = child
-    _put(keys, ids, at, key, id)
+    keys[at], ids[at] = key, id
 
 
 @helper
-def heapify(keys: Array, ids: Array, size: int) -> None:
-    for at in range(size // 2 - 1, -1, -1):
-        sink(keys, ids, size, at, keys[at], ids[at])
-
-
-@helper
-def pop(keys: Array, ids: Array, size: int) -> None:
-    """Move the top of a heap of `size` to position `size - 1`, and leave a heap before it."""
-    key, id = keys[0], ids[0]
-    sink(keys, ids, size - 1, 0, keys[size - 1], ids[size - 1])
-    keys[size - 1], ids[size - 1] = key, id
+def heapify(keys: Array, ids: Array) -> None:
+    for at in range(len(keys) // 2 - 1, -1, -1):
+        sink(keys, ids, len(keys), at, keys[at], ids[at])
 
 
 @helper
 def sort_heap(keys: Array, ids: Array) -> None:
-    for size in range(len(keys), 1, -1):
-        pop(keys, ids, size)
+    for last in range(len(keys) - 1, 0, -1):
+        key, id = keys[0], ids[0]
+        sink(keys, ids, last, 0, keys[last], ids[last])
+        keys[last], ids[last] = key, id
+
+
+@helper
+def _partition(keys: Array, ids: Array | None, start: int, stop: int, pivot: float, or_equal: bool) -> int:
+    """Move the keys below the pivot to the front, with no branch to mispredict. Returns where they end."""
+    end = start
+    for at in range(start, stop):
+        key = keys[at]
+        keys[at], keys[end] = keys[end], key
+        if ids is not None:
+            ids[at], ids[end] = ids[end], ids[at]
+        end += (key < pivot) | (or_equal & (key == pivot))
+    return end
+
+
+@subroutine
+def select(keys: Array, ids: Array | None, size: int, k: int) -> None:
+    """Move the k smallest of the first `size` keys to the front, with the largest of those last."""
+    start, stop = 0, size
+    while stop - start > 1:
+        a, b, c = keys[start], keys[(start + stop) // 2], keys[stop - 1]
+        pivot = max(min(a, b), min(max(a, b), c))
+        split = _partition(keys, ids, start, stop, pivot, False)
+        if split == start:  # the pivot is the smallest, so split off its equals
+            split = _partition(keys, ids, start, stop, pivot, True)
+            if split >= k:
+                return
+        if split < k:
+            start = split
+        else:
+            stop = split

@@ -7,8 +7,8 @@ import numpy as np
 
 from gougu.kernels.jit import call, helper, kernel, lowest_bit
 from gougu.kernels.layout import ERROR, REACH, SLACK, Frame, Packed
-from gougu.kernels.rows import Rows
-from gougu.kernels.tiles import Entries, Strip
+from gougu.kernels.rows import OCTET, Rows
+from gougu.kernels.tiles import Strip
 from gougu.search.scorer import SCORED, Array, Ids, Scorer, row_at
 
 
@@ -25,7 +25,18 @@ class Task(NamedTuple):
     stop_row: int
     first_query: int
     stop_query: int
-    next_query: int  # where the first block of rows left off
+
+    @property
+    def pairs(self) -> int:
+        return (self.stop_row - self.first_row) * (self.stop_query - self.first_query)
+
+    def rest(self, row: int, stop_row: int, query: int) -> list["Task"]:
+        """What is left if a loop stopped before `query`, in the block from `row` to `stop_row`."""
+        pieces = Task(row, stop_row, query, self.stop_query), self._replace(first_row=stop_row)
+        return [piece for piece in pieces if piece.pairs]
+
+
+Stop = tuple[int, int, int]  # the arguments of `Task.rest`
 
 
 class Pairing(NamedTuple):
@@ -50,10 +61,10 @@ class Workspace(NamedTuple):
     packer: Packer
     block: Packed
     block_rows: int
+    in_streams: bool
     tile: int
     tile_queries: int
     strip: Strip
-    entries: Entries
 
 
 @helper
@@ -64,6 +75,13 @@ def _pack(packer: Packer, rows: Rows, packed: Packed, start: int, stop: int) -> 
 @kernel
 def pack_queries(packer: Packer, rows: Rows, packed: Packed, start: int, stop: int) -> None:
     _pack(packer, rows, packed, start, stop)
+
+
+@helper
+def _dealt(at: int, rows: int) -> int:
+    """Which of a block's rows comes at this position. Memory is twice as fast when read in eight streams."""
+    length = rows // OCTET
+    return at % OCTET * length + at // OCTET if at < length * OCTET else at
 
 
 @helper
@@ -112,37 +130,36 @@ def _offer_marked(
 @kernel
 def scan_with_tiles(
     task: Task, queries: Packed, work: Workspace, pairing: Pairing, collector: Collector, scorer: Scorer
-) -> tuple[int, int]:
-    block, strip, next_query = work.block, work.strip, task.next_query
+) -> Stop:
+    block, strip = work.block, work.strip
     for first_row in range(task.first_row, task.stop_row, work.block_rows):
         rows = min(work.block_rows, task.stop_row - first_row)
         for at in range(rows):
-            row = block.ids[at] = row_at(pairing.subset, first_row + at)
+            row = block.ids[at] = row_at(
+                pairing.subset, first_row + (_dealt(at, rows) if work.in_streams else at)
+            )
             strip.row_cutoffs[at] = collector.cutoff(row) if pairing.mutual else -math.inf
         _pack(work.packer, scorer.data, block, 0, rows)
-        for first in range(next_query, task.stop_query, work.tile_queries):
+        for first in range(task.first_query, task.stop_query, work.tile_queries):
             if pairing.upper_half and queries.ids[first] > block.ids[rows - 1]:
                 break
             if scorer.tally[SCORED] >= pairing.allowance:
-                return first_row, first
+                return first_row, first_row + rows, first
             stop = min(first + work.tile_queries, task.stop_query)
             for position in range(first, stop):
                 strip.query_cutoffs[position - first] = collector.cutoff(queries.ids[position])
-            call(work.tile, (block, rows, queries, first, stop, strip, work.entries))
+            call(work.tile, (scorer.data, work.packer.frame, block, rows, queries, first, stop, strip))
             for position in range(first, stop):
                 _offer_marked(position - first, position, rows, queries, work, pairing, collector, scorer)
-        next_query = task.first_query
-    return task.stop_row, next_query
+    return task.stop_row, task.stop_row, task.stop_query
 
 
 @kernel
-def scan_exactly(
-    task: Task, queries: Ids, pairing: Pairing, collector: Collector, scorer: Scorer
-) -> tuple[int, int]:
+def scan_exactly(task: Task, queries: Ids, pairing: Pairing, collector: Collector, scorer: Scorer) -> Stop:
     """Score every pair. With few rows or few queries, that is quicker than packing."""
     for at in range(task.first_row, task.stop_row):
         if scorer.tally[SCORED] >= pairing.allowance:
-            return at, task.first_query
+            return at, at, task.first_query
         row, upcoming_row = row_at(pairing.subset, at), row_at(pairing.subset, at + 4)
         for position in range(task.first_query, task.stop_query):
             asker, found = queries[position], row
@@ -151,4 +168,4 @@ def scan_exactly(
                 for _ in range(1 + pairing.mutual):
                     collector.accept(asker, found, distance)
                     asker, found = found, asker
-    return task.stop_row, task.first_query
+    return task.stop_row, task.stop_row, task.stop_query

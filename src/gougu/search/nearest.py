@@ -21,6 +21,9 @@ from gougu.search.scan import FEWEST_CODED_DIMS, Progress, Scan, memory_budget
 from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, run_scoring, step_size
 
 _NOBODY = np.iinfo(np.int64).max
+_CEILINGS, _WAITING = 0, 1
+# Nanoseconds lost for each neighbour when a query's lines go back and forth between cores.
+_SHARING_COST = 3000
 _LOOKAHEAD = 2  # rows on their way from memory while one is scored
 
 
@@ -34,10 +37,10 @@ class Nearest(NamedTuple):
     ids: Ids
     cutoffs: Array
     locks: Array
-    ceilings: Array  # a heap of the k lowest upper bounds
-    promises: Array  # minus the lower bound of each waiting row
+    ceilings: Array  # upper bounds, cut back to the lowest k whenever the line is full
+    floors: Array  # the lower bound of each waiting row
     waiting: Array
-    waiting_counts: Array
+    counts: Array
 
     def cutoff(self, query: int) -> np.float32:
         return self.cutoffs[query - self.first]  # type: ignore[no-any-return]
@@ -49,14 +52,13 @@ class Nearest(NamedTuple):
             return
         slot = query - self.first
         acquire(self.locks, slot)
-        if high < self.ceilings[slot, 0]:
-            heap.sink(self.ceilings[slot], None, self.ceilings.shape[1], 0, high, 0)
-            self.cutoffs[slot] = min(self.cutoffs[slot], self.ceilings[slot, 0])
-        count = self.waiting_counts[slot]
-        self.promises[slot, count], self.waiting[slot, count] = -low, row
-        self.waiting_counts[slot] = count + 1
-        if count + 1 == room:
-            _thin(self, scorer, slot, room * 3 // 4)
+        ceilings, waiting = self.counts[slot, _CEILINGS], self.counts[slot, _WAITING]
+        self.ceilings[slot, ceilings] = high
+        self.floors[slot, waiting], self.waiting[slot, waiting] = low, row
+        self.counts[slot, _CEILINGS] = ceilings + (high < self.cutoffs[slot])
+        self.counts[slot, _WAITING] = waiting + 1
+        if self.counts[slot, _CEILINGS] == self.ceilings.shape[1] or waiting + 1 == room:
+            _make_room(self, scorer, slot, False)
         release(self.locks, slot)
 
     def accept(self, query: int, row: int, distance: float) -> None:
@@ -70,46 +72,60 @@ class Nearest(NamedTuple):
 @helper
 def _keep(nearest: Nearest, slot: int, row: int, distance: float) -> None:
     distances, ids = nearest.distances[slot], nearest.ids[slot]
-    if distance < distances[0] or (distance == distances[0] and row < ids[0]):
+    if heap.is_after(distances[0], ids[0], distance, row):
         heap.sink(distances, ids, len(ids), 0, distance, row)
         nearest.cutoffs[slot] = min(nearest.cutoffs[slot], nearest.keys.key_above(distances[0]))
 
 
+@helper
+def _drop_those_out_of_reach(floors: Array, rows: Array, start: int, stop: int, cutoff: np.float32) -> int:
+    """Move the rest to the front, and count them."""
+    count = 0
+    for at in range(start, stop):
+        floor = floors[at]
+        floors[count], rows[count] = floor, rows[at]
+        count += floor <= cutoff
+    return count
+
+
 @subroutine
-def _thin(nearest: Nearest, scorer: Scorer, slot: int, most: int) -> None:
-    """Drop the waiting rows that are out of reach. If more than `most` remain, score them."""
-    promises, rows, count = nearest.promises[slot], nearest.waiting[slot], 0
-    least = -nearest.cutoffs[slot]
-    for at in range(nearest.waiting_counts[slot]):
-        promise = promises[at]
-        promises[count], rows[count] = promise, rows[at]
-        count += promise >= least
-    if count > most:
-        heap.heapify(promises, rows, count)
-        in_heap = count
-        for at in range(count - 1, -1, -1):
-            upcoming = max(at - _LOOKAHEAD, 0)
-            while in_heap > upcoming:
-                heap.pop(promises, rows, in_heap)
-                in_heap -= 1
-            if promises[at] < -nearest.cutoffs[slot]:
-                break
-            row = np.int64(rows[at])
-            _keep(nearest, slot, row, scorer.distance(nearest.first + slot, row, np.int64(rows[upcoming])))
-        count = 0
-    nearest.waiting_counts[slot] = count
+def _make_room(nearest: Nearest, scorer: Scorer, slot: int, at_the_end: bool) -> None:
+    """Tighten the cut-off. If the waiting line is full, thin it; and if that is not enough, score it."""
+    counts, k = nearest.counts[slot], nearest.ids.shape[1]
+    if counts[_CEILINGS] >= k:
+        heap.select(nearest.ceilings[slot], None, np.int64(counts[_CEILINGS]), k)
+        nearest.cutoffs[slot] = min(nearest.cutoffs[slot], nearest.ceilings[slot, k - 1])
+        counts[_CEILINGS] = k
+    floors, rows = nearest.floors[slot], nearest.waiting[slot]
+    if counts[_WAITING] < len(rows) and not at_the_end:
+        return
+    count = _drop_those_out_of_reach(floors, rows, 0, counts[_WAITING], nearest.cutoffs[slot])
+    if at_the_end or 4 * count > 3 * len(rows):
+        # The k most promising give a true k-th distance, which rules out most of the others.
+        batch = min(count, k)
+        heap.select(floors, rows, count, batch)
+        while count:
+            for at in range(batch):
+                row, upcoming_row = np.int64(rows[at]), np.int64(rows[min(at + _LOOKAHEAD, count - 1)])
+                _keep(nearest, slot, row, scorer.distance(nearest.first + slot, row, upcoming_row))
+            batch = count = _drop_those_out_of_reach(floors, rows, batch, count, nearest.cutoffs[slot])
+    counts[_WAITING] = count
 
 
 @kernel
 def _finish(nearest: Nearest, start: int, stop: int, scorer: Scorer) -> None:
     for slot in range(start, stop):
         if nearest.waiting.shape[1]:
-            _thin(nearest, scorer, slot, 0)
+            _make_room(nearest, scorer, slot, True)
         heap.sort_heap(nearest.distances[slot], nearest.ids[slot])
 
 
+def _ceilings(k: int) -> int:
+    return k + k // 2 + 4
+
+
 def _bytes_per_query(k: int, room: int) -> int:
-    return 5 + (4 + 4 * k + 8 * room if room else 0)
+    return 5 + (8 + 4 * _ceilings(k) + 8 * room if room else 0)
 
 
 def _collector(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int) -> Nearest:
@@ -121,10 +137,10 @@ def _collector(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int)
         ids[part.start : part.stop],
         cutoffs=np.full(count, math.inf, np.float32),
         locks=np.zeros(count, np.uint8),
-        ceilings=np.full((count, k if room else 0), math.inf, np.float32),
-        promises=np.empty((count, room), np.float32),
+        ceilings=np.empty((count, _ceilings(k) if room else 0), np.float32),
+        floors=np.empty((count, room), np.float32),
         waiting=np.empty((count, room), np.uint32),
-        waiting_counts=np.zeros(count if room else 0, np.int32),
+        counts=np.zeros((count, 2 if room else 0), np.int32),
     )
 
 
@@ -166,7 +182,7 @@ def nearest(
 
 def _search(scan: Scan, part: range, distances: Array, ids: Ids, room: int) -> None:
     collector = _collector(part, scan.keys, distances, ids, room)
-    scan.run(lambda: nullcontext(collector), part)
+    scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * ids.shape[1])
 
     def finish(start: int, stop: int) -> None:
         run_scoring(partial(_finish, collector, start, stop), scan.scorer)

@@ -11,7 +11,8 @@ import numpy as np
 
 from gougu.kernels import isa, pool
 from gougu.kernels.formulas import Formula
-from gougu.kernels.layout import MOST_CODED_DIMS, Output, Precision, Tile
+from gougu.kernels.layout import IN_PLACE_QUERIES, MOST_CODED_DIMS, Output, Precision, Tile
+from gougu.kernels.rows import working_type
 from gougu.search import loops
 from gougu.search.bound import Geometry, KeyMap
 from gougu.search.loops import Collector, Pairing, Task
@@ -19,6 +20,7 @@ from gougu.search.scorer import EVERY_ROW, STEP, Array, Ids, run_scoring, scorer
 from gougu.search.screen import MOST_BLOCK_ROWS, Screen, packing_cost, pair_cost, round_up
 
 Progress: TypeAlias = Callable[[float], None]
+Lender: TypeAlias = Callable[[], AbstractContextManager[Collector]]
 
 # Below this many dimensions, codes save less than their looser bound costs.
 FEWEST_CODED_DIMS = 32
@@ -36,8 +38,22 @@ def memory_budget(data: Array) -> int:
     return max(2 * data.size, 4 << 20)
 
 
-def _is_worth_packing(queries: int, rows: int, dims: int, formula: Formula) -> bool:
-    return queries * rows * scoring_cost(formula, dims) > _SETUP_COST + (queries + rows) * packing_cost(dims)
+def _choose_tile(
+    queries: int, rows: int, data: Array, formula: Formula, matrix: Array | None, output: Output
+) -> Tile | None:
+    """None if it is quickest to score every pair."""
+    dims, tile = data.shape[1], partial(Tile, isa.in_use(), formula)
+    exact_cost = queries * rows * scoring_cost(formula, dims)
+    if exact_cost < _SETUP_COST:
+        return None
+    screened = matrix is None and formula.is_product
+    if screened and queries <= IN_PLACE_QUERIES and working_type(data) == np.float32:
+        return tile("float32", output, in_place=True)
+    if exact_cost < _SETUP_COST + (queries + rows) * packing_cost(dims):
+        return None
+    if screened and FEWEST_CODED_DIMS <= dims <= MOST_CODED_DIMS:
+        return tile("int8", output)
+    return tile("float64" if matrix is not None and matrix.dtype == np.float64 else "float32", output)
 
 
 def _scattered(starts: range) -> list[int]:
@@ -76,6 +92,7 @@ class Scan:
         # A loop looks at its allowance once per tile's worth of a block, or once per row of a batch.
         self.most_scored_per_step = self._pairing.allowance + max(8 * MOST_BLOCK_ROWS, MOST_BATCH_QUERIES)
 
+        self._budget = memory_budget(data) + (0 if matrix is None else matrix.nbytes)
         self._progress, self._caller = progress, threading.get_ident()
         self._lock = threading.Lock()
         self._pairs = self.query_count * self._rows / (2 if upper_half else 1)
@@ -84,19 +101,17 @@ class Scan:
 
         self.keys = KeyMap()
         self.screens: dict[Precision, Screen] = {}
-        if _is_worth_packing(self.query_count, self._rows, dims, formula):
-            coded = matrix is None and formula.is_product and FEWEST_CODED_DIMS <= dims <= MOST_CODED_DIMS
-            wide = matrix is not None and matrix.dtype == np.float64
-            tile = Tile(isa.in_use(), formula, "int8" if coded else "float64" if wide else "float32", output)
+        if tile := _choose_tile(self.query_count, self._rows, data, formula, matrix, output):
             self._geometry = Geometry(self._queries, data, tile)
             self.keys = self._geometry.keys
             self.screens[tile.precision] = Screen(self._queries, data, tile, self._geometry, matrix)
         self._first_screen = next(iter(self.screens.values()), None)
 
-    def run(
-        self, lend_collector: Callable[[], AbstractContextManager[Collector]], part: range | None = None
-    ) -> None:
-        """Scan all queries, or those in `part`. Each step on each thread borrows a collector."""
+    def run(self, lend_collector: Lender, part: range | None = None, sharing_cost: float = 0) -> None:
+        """Scan all queries, or those in `part`. Each step on each thread borrows a collector.
+
+        `sharing_cost` is the nanoseconds that a query loses if more than one thread works on it.
+        """
         part = range(self.query_count) if part is None else part
         subset = self._pairing.subset if self._pairing.upper_half else EVERY_ROW
         size = self.batch_size(len(part))
@@ -105,8 +120,8 @@ class Scan:
             ids = subset[start:stop] if len(subset) else np.arange(start, stop)
             if self._first_screen:
                 self._first_screen.packed(ids)
-            tasks = self._tasks(start if self._pairing.upper_half else 0, len(ids))
-            pool.run(partial(self._step, lend_collector, ids), tasks)
+            queues = self._queues(start if self._pairing.upper_half else 0, len(ids), sharing_cost)
+            pool.run(partial(self._step, lend_collector, ids), *queues)
 
     @np.errstate(over="ignore")
     def cutoff_at(self, distance: float) -> np.float32:
@@ -114,28 +129,31 @@ class Scan:
 
     def batch_size(self, queries: int) -> int:
         """An even share of the queries, small enough that its panels take a sixth of the budget."""
-        fitting = (
-            memory_budget(self._data) // 6 // self._first_screen.row_bytes if self._first_screen else queries
-        )
+        fitting = self._budget // 6 // self._first_screen.row_bytes if self._first_screen else queries
         batches = -(-queries // max(64, min(fitting, MOST_BATCH_QUERIES)))
         return -(-queries // batches) if batches else 1
 
-    def _tasks(self, first_row: int, queries: int) -> Iterator[Task]:
+    def _queues(self, first_row: int, queries: int, sharing_cost: float) -> Iterator[list[Task]]:
+        """Threads share out the rows. They share out the queries too, if that is worth packing each row again."""
         dims, rows = self._data.shape[1], self._rows - first_row
         if screen := self._first_screen:
-            row_cost = packing_cost(dims) + queries * pair_cost(screen.tile, dims)
+            per_row, per_pair = packing_cost(dims), pair_cost(screen.tile, dims)
             block, panel = screen.block_rows, screen.tile.queries
         else:
-            row_cost, block, panel = queries * self.scoring_cost, 1, 1
-        row_step = step_size(rows, row_cost)
-        # Where a single block is too much for a step, the queries are shared out as well.
-        parts = max(1, min(block, rows) // row_step)
-        row_step, query_step = round_up(row_step, block), round_up(-(-queries // parts), panel)
-        for row in _scattered(range(first_row, self._rows, row_step)):
-            for query in range(0, queries, query_step):
-                yield Task(
-                    row, min(row + row_step, self._rows), query, min(query + query_step, queries), query
-                )
+            per_row, per_pair, block, panel = self.scoring_cost / 2, self.scoring_cost, 1, 1
+        owners = max(1, min(pool.thread_count(), int(queries * sharing_cost / (rows * per_row))))
+        step = step_size(rows * queries, per_pair + owners * per_row / queries)  # in pairs
+        # Where one block is too much for a step, a queue takes its queries a slice at a time.
+        slices = max(1, min(block, rows) * queries // (owners * step))
+        query_step = round_up(-(-queries // (owners * slices)), panel)
+        row_step = round_up(-(-step // min(query_step, queries)), block)
+        row_starts = _scattered(range(first_row, self._rows, row_step))
+        for own in range(0, queries, query_step * slices):
+            yield [
+                Task(row, min(row + row_step, self._rows), query, min(query + query_step, queries))
+                for query in range(own, queries, query_step)[:slices]
+                for row in row_starts
+            ]
 
     def _choose_screen(self) -> Screen | None:
         """The float32 tile while it spares enough scoring to pay its way, with a trial of the other now and then."""
@@ -153,23 +171,17 @@ class Scan:
                 self.screens["float32"] = Screen(self._queries, self._data, tile, self._geometry, None)
             return self.screens["float32"]
 
-    def _step(
-        self, lend_collector: Callable[[], AbstractContextManager[Collector]], ids: Ids, task: Task
-    ) -> Task | None:
+    def _step(self, lend_collector: Lender, ids: Ids, task: Task) -> list[Task]:
         screen = self._choose_screen()
         with lend_collector() as collector:
             loop = partial(screen.scan if screen else loops.scan_exactly, task, ids, self._pairing, collector)
-            (row, query), scored = run_scoring(loop, self.scorer)
-        block = (
-            min(self._first_screen.block_rows, task.stop_row - task.first_row) if self._first_screen else 1
-        )
-        pairs = (row - task.first_row) * (task.stop_query - task.first_query) + (
-            query - task.next_query
-        ) * block
+            stop, scored = run_scoring(loop, self.scorer)
+        rest = task.rest(*stop)
+        pairs = task.pairs - sum(piece.pairs for piece in rest)
         if screen:
-            self._scored_share[screen.tile.precision] = scored / max(pairs, 1)
+            self._scored_share[screen.tile.precision] = scored / pairs
         self._report(pairs)
-        return task._replace(first_row=row, next_query=query) if row < task.stop_row else None
+        return rest
 
     def _report(self, pairs: int) -> None:
         if self._progress:

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from gougu.kernels import packing, pool, routines, tiles
+from gougu.kernels import in_place, packing, pool, routines, tiles
 from gougu.kernels.layout import TERMS, Packed, Tile, layout_for
 from gougu.kernels.rows import OCTET, Element, rows_of
 from gougu.kernels.tiles import Entries, Strip
 from gougu.search import loops
 from gougu.search.bound import Geometry
-from gougu.search.loops import Collector, Packer, Pairing, Task, Workspace
+from gougu.search.loops import Collector, Packer, Pairing, Stop, Task, Workspace
 from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, step_size
 
 # A block stays in a core's second-level cache while all the queries of a batch go past it.
@@ -50,10 +50,14 @@ class Screen:
         self._layout = layout_for(tile, data.shape[1], len(geometry.heavy))
         self.row_bytes = self._layout.words * tile.word.itemsize
         fitting = max(1, min(_BLOCK_BYTES // self.row_bytes, MOST_BLOCK_ROWS) // tile.rows) * tile.rows
+        if tile.in_place:
+            fitting = MOST_BLOCK_ROWS - OCTET
         self.block_rows = min(fitting, round_up(len(data), tile.rows))
 
         address = partial(routines.address, hides=tile.isa.hides, tile=tile)
-        self._sweep = address(tiles.sweep)
+        self._sweep = (
+            address(in_place.sweep, element=Element.of(data)) if tile.in_place else address(tiles.sweep)
+        )
         self._query_packer, self._row_packer = (
             partial(
                 Packer,
@@ -63,6 +67,7 @@ class Screen:
             for rows, as_queries in ((queries, True), (data, False))
         )
         self._entries = Entries(rows_of(np.empty((0, 0)) if matrix is None else matrix), *geometry.units)
+        self._in_streams = matrix is None and Element.of(data).contiguous
         self._idle: list[Workspace] = []
         self._packing = threading.Lock()
         self._batch = self._allocate(EVERY_ROW)
@@ -99,13 +104,12 @@ class Screen:
             marks=np.zeros((queries, rows // 64), np.int64),
             query_cutoffs=np.zeros(queries, np.float32),
             row_cutoffs=np.full(rows, -math.inf, np.float32),
+            entries=self._entries,
         )
         packer = self._row_packer(self._scratch())
-        return Workspace(packer, block, self.block_rows, self._sweep, queries, strip, self._entries)
+        return Workspace(packer, block, self.block_rows, self._in_streams, self._sweep, queries, strip)
 
-    def scan(
-        self, task: Task, ids: Ids, pairing: Pairing, collector: Collector, scorer: Scorer
-    ) -> tuple[int, int]:
+    def scan(self, task: Task, ids: Ids, pairing: Pairing, collector: Collector, scorer: Scorer) -> Stop:
         try:
             work = self._idle.pop()
         except IndexError:

@@ -80,7 +80,7 @@ def _file_by_query(found: Found, ends: Ids, rows: Ids, distances: Array) -> None
 def _sort_each_query(ends: Ids, rows: Ids, distances: Array, start: int, stop: int) -> None:
     for query in range(start, stop):
         first, last = ends[query - 1] if query else 0, ends[query]
-        heap.heapify(distances[first:last], rows[first:last], last - first)
+        heap.heapify(distances[first:last], rows[first:last])
         heap.sort_heap(distances[first:last], rows[first:last])
 
 

@@ -1,0 +1,52 @@
+"""Runs the benchmarks. To add rows, give a module a `races()` and list it in `SUITES`."""
+
+import argparse
+import platform
+import re
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import exact_search, footprint, measuring, race
+from gougu.kernels import isa, pool
+
+SUITES = {"Exact search": exact_search, "Measuring": measuring}
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+MARKER = "<!-- Everything below is written by `python3 run.py bench`. -->"
+
+
+def _machine() -> str:
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("numba", "numpy", "scipy", "faiss-cpu", "scikit-learn")
+    )
+    return (
+        f"Measured on {pool.thread_count()} threads of a `{isa.host().cpu}` CPU, with the `{isa.in_use().name}` "
+        f"tile. Python {platform.python_version()}, {packages}."
+    )
+
+
+def _section(title: str, header: str, rows: Iterable[str]) -> str:
+    lines = [f"## {title}", "", header]
+    for row in rows:
+        print(row, flush=True)
+        lines.append(row)
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python3 run.py bench", description="Time gougu beside its rivals.")
+    parser.add_argument(
+        "only", nargs="?", help="run just the rows that match this pattern, and leave the docs alone"
+    )
+    only = parser.parse_args().only
+    sections = [_machine()]
+    for title, suite in SUITES.items():
+        chosen = [each for each in suite.races() if re.search(only or "", f"{each.work} {each.data}")]
+        sections.append(_section(title, race.HEADER, (each.run() for each in chosen)))
+    if only is None:
+        sections.append(_section("Start-up and memory", footprint.HEADER, footprint.rows()))
+        method = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
+        PAGE.write_text("\n\n".join([method + MARKER, *sections]) + "\n", encoding="utf-8")
+
+
+main()

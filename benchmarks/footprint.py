@@ -1,0 +1,52 @@
+"""Start-up time and memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Iterator
+
+import gougu as gg
+from benchmarks.race import duration
+from benchmarks.sets import METRICS, load, split
+
+HEADER = "| Cost | Measured |\n|---|--:|"
+
+
+def _process_seconds(cache: str, *arguments: str) -> float:
+    start = time.perf_counter()
+    environment = os.environ | {"GOUGU_CACHE_DIR": cache}
+    subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def _extra_memory(name: str, k: int, itself: bool) -> float:
+    """Kernels never allocate, so Python's tracer sees all that a search uses."""
+    data, queries = (load(name)[:50_000], None) if itself else split(load(name))
+    gg.knn(data[:5000], queries, k=k, metric=METRICS[name])  # the compiler's memory is not the search's
+    tracemalloc.start()
+    found = gg.knn(data, queries, k=k, metric=METRICS[name])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return (peak - found.ids.nbytes - found.distances.nbytes - found.similarities.nbytes) / data.nbytes
+
+
+def rows() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as cache:
+        example = "-m", "gougu", "example"
+        yield f"| `gougu example`, the first time, which compiles | {duration(_process_seconds(cache, *example))} |"
+        for title, arguments in [
+            ("`gougu example`, later", example),
+            ("`gougu --help`", ("-m", "gougu", "--help")),
+            ('`python -c "import gougu"`', ("-c", "import gougu")),
+        ]:
+            yield f"| {title} | {duration(min(_process_seconds(cache, *arguments) for _ in range(3)))} |"
+    for title, k, itself in [
+        ("k=10", 10, False),
+        ("k=1,000", 1000, False),
+        ("50,000 rows against themselves", 10, True),
+    ]:
+        most = max(_extra_memory(name, k, itself) for name in METRICS)
+        yield f"| `knn`'s memory beside its results, {title}; the most of any set | {most:.0%} of the data |"

@@ -1,0 +1,71 @@
+"""One row of the table: the same job done by gougu and by each rival, checked and timed."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+HEADER = "| Work | Data | gougu | Fastest rival | Ratio | Must | Aim |\n|---|---|--:|---|--:|--:|--:|"
+
+_PAUSE = 0.3  # BLAS and OpenMP threads spin on after a call, and would slow whoever is next
+_SECONDS_A_ROUND = 0.4
+_ROUNDS = 3
+
+
+@dataclass
+class Entrants:
+    ours: Callable[[], Any]
+    rivals: dict[str, Callable[[], Any]]
+    accuracy: Callable[[Any], float]  # the share of an answer that agrees with a float64 oracle
+    calls: int = 1  # how many calls each entrant makes in one go
+
+
+@dataclass
+class Race:
+    work: str
+    data: str
+    must: float
+    aim: float | None
+    prepare: Callable[[], Entrants]
+
+    def run(self) -> str:
+        entrants = self.prepare()
+        runners = {"gougu": entrants.ours, **entrants.rivals}
+        seconds, accuracy = {}, {}
+        for name, runner in runners.items():
+            seconds[name], answer = _fastest(runner)
+            accuracy[name] = entrants.accuracy(answer)
+        if accuracy["gougu"] < 1:
+            raise SystemExit(
+                f"{self.work}, {self.data}: only {accuracy['gougu']:.2%} of gougu's answer is right"
+            )
+
+        # Taking turns spreads the machine's slow spells over everyone who might win.
+        lead = min(seconds[name] for name in entrants.rivals)
+        contenders = ["gougu", *(name for name in entrants.rivals if seconds[name] < 1.3 * lead)]
+        for name in contenders * (_ROUNDS - 1):
+            seconds[name] = min(seconds[name], _fastest(runners[name])[0])
+
+        rival = min(entrants.rivals, key=seconds.__getitem__)
+        ours, theirs = (duration(seconds[name] / entrants.calls) for name in ("gougu", rival))
+        caveat = f", {accuracy[rival]:.0%} right" if accuracy[rival] < 0.99 else ""
+        ratio = seconds[rival] / seconds["gougu"]
+        verdict = f"{ratio:.2f}x" if ratio >= self.must else f"{ratio:.2f}x (missed)"
+        aim = f"{self.aim:g}x" if self.aim else ""
+        return f"| {self.work} | {self.data} | {ours} | {rival} {theirs}{caveat} | {verdict} | {self.must:g}x | {aim} |"
+
+
+def _fastest(runner: Callable[[], Any]) -> tuple[float, Any]:
+    time.sleep(_PAUSE)
+    times: list[float] = []
+    while sum(times) < _SECONDS_A_ROUND:
+        answer = None  # freed outside the timing
+        start = time.perf_counter()
+        answer = runner()
+        times.append(time.perf_counter() - start)
+    return min(times), answer
+
+
+def duration(seconds: float) -> str:
+    unit, size = next((each for each in (("s", 1), ("ms", 1e-3)) if seconds >= each[1]), ("µs", 1e-6))
+    return f"{seconds / size:.3g} {unit}"

@@ -1,0 +1,70 @@
+"""Three real sets, built on first use and kept in a cache folder (`GOUGU_BENCH_DATA` names another)."""
+
+import gzip
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from benchmarks.embedding import embed, model_file
+
+# Each set, under the metric that suits it.
+METRICS = {"wordnet": "cosine", "fashion": "euclidean", "tokens": "dot"}
+QUERIES = 2000
+
+
+def _from_debian(folder: str, package: str) -> Path:
+    if not Path(folder).is_dir():
+        raise SystemExit(f"{folder} is missing; install it with: apt-get install {package}")
+    return Path(folder)
+
+
+def _fashion() -> np.ndarray:
+    """Fashion-MNIST's 70,000 pictures (Zalando Research, MIT licence)."""
+    folder = _from_debian("/usr/share/datasets/fashion-mnist", "dataset-fashion-mnist")
+    header = 16
+    files = sorted(folder.glob("*-images-*.gz"), reverse=True)
+    pixels = b"".join(gzip.decompress(file.read_bytes())[header:] for file in files)
+    return np.frombuffer(pixels, np.uint8).reshape(-1, 28 * 28)
+
+
+def _tokens() -> np.ndarray:
+    """A multilingual model's table of 250,037 token vectors, whose norms vary."""
+    from safetensors.numpy import load_file
+
+    file = model_file("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "model.safetensors")
+    return load_file(file)["embeddings.word_embeddings.weight"]
+
+
+def definitions() -> list[str]:
+    """The 117,659 definitions in WordNet 3.0 (Princeton University), without their usage examples."""
+    folder = _from_debian("/usr/share/wordnet", "wordnet-base")
+    entries = "".join((folder / f"data.{part}").read_text() for part in ("noun", "verb", "adj", "adv"))
+    glosses = [entry.partition("|")[2] for entry in entries.splitlines() if entry[0].isdigit()]
+    return [gloss.partition(";")[0].strip() for gloss in glosses]
+
+
+def _wordnet() -> np.ndarray:
+    return embed(definitions())
+
+
+@cache
+def load(name: str) -> np.ndarray:
+    """The set as float32, shuffled so that any slice is a fair sample."""
+    folder = Path(os.environ.get("GOUGU_BENCH_DATA") or platformdirs.user_cache_path("gougu-benchmarks"))
+    path = folder / f"{name}.npy"
+    if not path.exists():
+        print(f"building {path}, which may take minutes", flush=True)
+        rows = {"wordnet": _wordnet, "fashion": _fashion, "tokens": _tokens}[name]()
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".draft.npy")
+        np.save(draft, np.random.default_rng(0).permutation(rows))
+        draft.replace(path)
+    return np.load(path).astype(np.float32)
+
+
+def split(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Data, and the queries held out from it."""
+    return rows[:-QUERIES], rows[-QUERIES:]
