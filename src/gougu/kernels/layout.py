@@ -115,5 +115,6 @@ class Frame(NamedTuple):
     scale: Real
     centre: Bytes  # in the rows' working type, padded to whole octets
     partner: Float32s  # under dot, the other side's centre
+    bias: Real  # under dot, what is added to every offset
     heavy: Int64s  # the columns that an 8-bit panel keeps as floats
     slack: Slack

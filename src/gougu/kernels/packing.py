@@ -71,7 +71,7 @@ def _pack_rounded(group: Group, frame: Frame, scratch: Pointer, tile: Tile, as_q
         error = quantise(group, scratch, tile, signed=as_queries)
 
     if family == "dot":
-        offset = -along
+        offset = frame.bias.astype(np.float32) - along
     elif family == "cosine" and for_bounds:
         offset = 0.5 * where(zero, squares + 1, squares)
     else:

@@ -13,6 +13,7 @@ slack S. So the key lies within Mq Ex + Eq Mx + Sq + Sx of the tile's estimate. 
 each error that S covers. The centre and scale come from a sample: a poor choice costs time, never truth.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -65,31 +66,38 @@ class _Placement(NamedTuple):
     heavy: Ids
 
 
-@np.errstate(all="ignore")
-def _place(rows: Array, working: np.dtype[np.floating], unit: bool, centred: bool) -> _Placement:
-    """A power of two that brings most rows near 1, and a centre that no outlier moves."""
-    sample = rows[spread_out(_SAMPLE_ROWS, len(rows))].astype(np.float64)
-    peaks = np.abs(sample).max(axis=1)
-    if not np.isfinite(peaks).all():
+def _sample(rows: Array, among: Ids = EVERY_ROW) -> Array:
+    picked = spread_out(_SAMPLE_ROWS, len(among) or len(rows))
+    sample = rows[among[picked] if len(among) else picked].astype(np.float64)
+    if not np.isfinite(sample).all():
         raise NotFiniteError
-    most = 120 if working == np.float32 else 900
-    exponent = min(max(-math.frexp(_typical(peaks))[1], -most), most)
-    if not centred:
-        return _Placement(2.0**exponent, np.zeros(rows.shape[1]), EVERY_ROW)
+    return sample
 
+
+@np.errstate(all="ignore")
+def _scale(sample: Array, working: np.dtype[np.floating], by_spread: bool) -> float:
+    """A power of two that brings most rows near 1: as they are, or once they are centred."""
+    exponent = -math.frexp(_typical(np.abs(sample).max(axis=1)))[1]
+    if by_spread:
+        gaps = np.abs(np.diff(np.ldexp(sample, exponent), axis=0)).max(axis=1)
+        exponent += min(max(-math.frexp(_typical(gaps))[1], 0), 40)
+    most = 120 if working == np.float32 else 900
+    return 2.0 ** min(max(exponent, -most), most)
+
+
+@np.errstate(all="ignore")
+def _place(sample: Array, scale: float, working: np.dtype[np.floating], unit: bool) -> _Placement:
+    """Centre on the mean of the rows that lie near the median, so that no outlier moves the centre."""
     if unit:
-        sample /= np.where(peaks > 0, peaks, 1)[:, None]
+        peaks = np.abs(sample).max(axis=1, keepdims=True)
+        sample = sample / np.where(peaks > 0, peaks, 1)
         sample /= np.maximum(np.sqrt(np.einsum("ij,ij->i", sample, sample)), 1)[:, None]
     else:
-        np.clip(sample * 2.0**exponent, -(2.0**20), 2.0**20, out=sample)
+        sample = np.clip(sample * scale, -(2.0**60), 2.0**60)
     gaps = np.abs(sample - np.sort(sample, axis=0)[len(sample) // 2]).max(axis=1)
-    spread = _typical(gaps)
-    sample = sample[gaps <= 8 * spread]
+    sample = sample[gaps <= 8 * _typical(gaps)]
     centre = sample.mean(axis=0)
-    # Rows that lie far from the origin are scaled by their spread, not their size.
-    zoom = 0 if unit else min(max(-math.frexp(spread)[1], 0), 40, most - exponent)
-    rounded = (centre * 2.0**zoom).astype(working).astype(np.float64)
-    return _Placement(2.0 ** (exponent + zoom), rounded, _heavy_columns(sample - centre))
+    return _Placement(scale, centre.astype(working).astype(np.float64), _heavy_columns(sample - centre))
 
 
 def _heavy_columns(centred: Array) -> Ids:
@@ -106,43 +114,72 @@ def _padded(values: Array, dtype: np.dtype[np.floating] | type) -> Array:
     return padded
 
 
+def _dot(u: Array, v: Array) -> float:
+    """Not through BLAS, whose threads would spin on the cores that the scan is about to need."""
+    return float(np.einsum("i,i", u, v))
+
+
 def _norm(vector: Array) -> float:
-    return math.sqrt(np.einsum("i,i", vector, vector))
+    return math.sqrt(_dot(vector, vector))
 
 
 class Geometry:
     """Both sides' frames, and the map from distances to keys. It is the same for every precision."""
 
     def __init__(self, queries: Array, data: Array, tile: Tile) -> None:
-        formula, for_bounds = tile.formula, tile.output == "bounds"
+        self._tile, self._dims = tile, data.shape[1]
         self._types = working_type(queries), working_type(data)
-        self._dims = data.shape[1]
-        # A matrix is centred only where it would otherwise cancel, so that zeros and whole numbers stay exact.
-        centred = for_bounds or formula.p == 2
+        # Under dot each side has a frame of its own. Otherwise they share one, which both types can hold.
+        self._shared = tile.formula.family != "dot"
+        self._data_type = (
+            min(self._types, key=lambda dtype: dtype.itemsize) if self._shared else self._types[1]
+        )
+        self._rows = self._placement(data, self._data_type)
+        self._asked = self._rows if self._shared else self._placement(queries, self._types[0])
+        self.units = 1 / self._asked.scale, 1 / self._rows.scale
+        if tile.formula.family == "dot":
+            self.keys = KeyMap(
+                self._asked.scale, self._rows.scale, _dot(self._asked.centre, self._rows.centre)
+            )
+        else:
+            scale = 1.0 if tile.formula.family == "cosine" else self._rows.scale
+            self.keys = KeyMap(1.0, scale, 0.0, tile.formula.p == 2)
+
+    def _placement(self, rows: Array, working: np.dtype[np.floating]) -> _Placement:
+        tile, origin = self._tile, np.zeros(self._dims)
         if tile.precision == "float64" or tile.in_place:
-            rows = asked = _Placement(1.0, np.zeros(self._dims), EVERY_ROW)
-        elif formula.family == "dot" and queries is not data:
-            asked = _place(queries, self._types[0], False, centred)
-            rows = _place(data, self._types[1], False, centred)
-        else:
-            narrower = min(self._types, key=lambda dtype: dtype.itemsize)
-            rows = asked = _place(data, narrower, formula.family == "cosine", centred)
-        self._sides = asked, rows
-        self.heavy = rows.heavy
-        self.units = 1 / asked.scale, 1 / rows.scale
-        if formula.family == "dot":
-            self.keys = KeyMap(asked.scale, rows.scale, float(np.einsum("i,i", asked.centre, rows.centre)))
-        else:
-            self.keys = KeyMap(1.0, 1.0 if formula.family == "cosine" else rows.scale, 0.0, formula.p == 2)
+            return _Placement(1.0, origin, EVERY_ROW)
+        sample, unit = _sample(rows), tile.formula.family == "cosine"
+        # A matrix is centred only where it would otherwise cancel, so that zeros and whole numbers stay exact.
+        centred = tile.output == "bounds" or tile.formula.p == 2
+        scale = _scale(sample, working, by_spread=centred and not unit)
+        return _place(sample, scale, working, unit) if centred else _Placement(scale, origin, EVERY_ROW)
+
+    def around(self, data: Array, region: Ids) -> "Geometry":
+        """A geometry with the same keys, centred on these rows."""
+        moved, unit = copy.copy(self), self._tile.formula.family == "cosine"
+        moved._rows = _place(_sample(data, region), self._rows.scale, self._data_type, unit)
+        moved._asked = moved._rows if self._shared else self._asked
+        return moved
+
+    @property
+    def heavy(self) -> Ids:
+        return self._rows.heavy
 
     def frame(self, tile: Tile, *, for_queries: bool) -> Frame:
-        own, other = self._sides if for_queries else self._sides[::-1]
+        own, other = (self._asked, self._rows) if for_queries else (self._rows, self._asked)
         floats = len(self.heavy) if tile.precision == "int8" else self._dims
-        slack = self._slack(tile.formula, floats, own, other) if tile.output == "bounds" else Slack()
-        centre = _padded(own.centre, self._types[0 if for_queries else 1]).view(np.uint8)
-        return Frame(own.scale, centre, _padded(other.centre, np.float32), self.heavy, slack)
+        bias = 0.0 if for_queries or self._shared else self.keys.shift - _dot(own.centre, other.centre)
+        return Frame(
+            own.scale,
+            _padded(own.centre, self._types[0 if for_queries else 1]).view(np.uint8),
+            _padded(other.centre, np.float32),
+            bias,
+            self.heavy,
+            self._slack(tile.formula, floats, own, other, bias) if tile.output == "bounds" else Slack(),
+        )
 
-    def _slack(self, formula: Formula, floats: int, own: _Placement, other: _Placement) -> Slack:
+    def _slack(self, formula: Formula, floats: int, own: _Placement, other: _Placement, bias: float) -> Slack:
         dims = self._dims
         exact = (dims + 8) * 2.0**-52  # the exact routine's own rounding
         # A sum in runs, then fewer than 64 roundings that do not depend on the dimension.
@@ -155,7 +192,8 @@ class Geometry:
         elif formula.family == "dot":
             exact_underflow = dims * 2.0**-1022 * own.scale * other.scale
             quadratic, linear = rounding, rounding * _norm(other.centre)
-            constant = 2 * exact * _norm(own.centre) * _norm(other.centre) + exact_underflow
+            centres = _norm(own.centre) * _norm(other.centre)
+            constant = 2 * exact * centres + rounding * abs(bias) + exact_underflow
         elif formula.p == 2:
             quadratic, linear, constant = rounding, 0.0, 0.0
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import acquire, helper, kernel, release, with_methods
-from gougu.search import copies
+from gougu.search import copies, regions
 from gougu.search.scan import Progress, Scan
 from gougu.search.scorer import Array, Ids, Scorer
 
@@ -65,7 +65,8 @@ def groups(data: Array, limit: float, formula: Formula, progress: Progress | Non
     # copy (a zero row under cosine, a short one under dot), and the two show whether it is.
     surplus, second = copies.surplus(data, 2)
     subset = copies.without(surplus, len(data))
-    scan = Scan(data, None, formula, subset=subset, skip_diagonal=True, progress=progress)
+    divided = regions.divide(data, subset, len(data) - len(surplus), formula)
+    scan = Scan(data, None, formula, subset=subset, regions=divided, skip_diagonal=True, progress=progress)
     forest = Forest(limit, scan.cutoff_at(limit), np.arange(len(data)), np.zeros(1, np.uint8))
     scan.run(lambda: nullcontext(forest))
 

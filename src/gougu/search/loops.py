@@ -10,33 +10,13 @@ from gougu.kernels.layout import ERROR, REACH, SLACK, Frame, Packed
 from gougu.kernels.rows import OCTET, Rows
 from gougu.kernels.tiles import Strip
 from gougu.search.scorer import SCORED, Array, Ids, Scorer, row_at
+from gougu.search.tasks import Stop, Task
 
 
 class Collector(Protocol):
     def cutoff(self, query: int) -> np.float32: ...
     def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None: ...
     def accept(self, query: int, row: int, distance: float) -> None: ...
-
-
-class Task(NamedTuple):
-    """Some rows against some queries, by their positions among those being scanned."""
-
-    first_row: int
-    stop_row: int
-    first_query: int
-    stop_query: int
-
-    @property
-    def pairs(self) -> int:
-        return (self.stop_row - self.first_row) * (self.stop_query - self.first_query)
-
-    def rest(self, row: int, stop_row: int, query: int) -> list["Task"]:
-        """What is left if a loop stopped before `query`, in the block from `row` to `stop_row`."""
-        pieces = Task(row, stop_row, query, self.stop_query), self._replace(first_row=stop_row)
-        return [piece for piece in pieces if piece.pairs]
-
-
-Stop = tuple[int, int, int]  # the arguments of `Task.rest`
 
 
 class Pairing(NamedTuple):
@@ -129,7 +109,7 @@ def _offer_marked(
 
 @kernel
 def scan_with_tiles(
-    task: Task, queries: Packed, work: Workspace, pairing: Pairing, collector: Collector, scorer: Scorer
+    queries: Packed, work: Workspace, task: Task, pairing: Pairing, collector: Collector, scorer: Scorer
 ) -> Stop:
     block, strip = work.block, work.strip
     for first_row in range(task.first_row, task.stop_row, work.block_rows):
@@ -155,7 +135,7 @@ def scan_with_tiles(
 
 
 @kernel
-def scan_exactly(task: Task, queries: Ids, pairing: Pairing, collector: Collector, scorer: Scorer) -> Stop:
+def scan_exactly(queries: Ids, task: Task, pairing: Pairing, collector: Collector, scorer: Scorer) -> Stop:
     """Score every pair. With few rows or few queries, that is quicker than packing."""
     for at in range(task.first_row, task.stop_row):
         if scorer.tally[SCORED] >= pairing.allowance:

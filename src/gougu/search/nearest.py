@@ -15,7 +15,7 @@ import numpy as np
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import acquire, helper, kernel, release, subroutine, with_methods
-from gougu.search import copies, heap
+from gougu.search import copies, heap, regions
 from gougu.search.bound import KeyMap
 from gougu.search.scan import FEWEST_CODED_DIMS, Progress, Scan, memory_budget
 from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, run_scoring, step_size
@@ -163,15 +163,18 @@ def nearest(
     # Short rows are scored faster than they are kept waiting.
     room = 4 * k + 128 if data.shape[1] >= FEWEST_CODED_DIMS else 0
     subset = copies.without_crowds(data, k + itself) if count >= 64 else EVERY_ROW
+    divided = regions.divide(data, subset, count, formula)
 
     shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
     if shared_room is None:
         asked = data if queries is None else queries
-        scan = Scan(data, asked, formula, subset=subset, skip_diagonal=itself, progress=progress)
-        room = room if scan.screens else 0
+        scan = Scan(
+            data, asked, formula, subset=subset, regions=divided, skip_diagonal=itself, progress=progress
+        )
+        room = room if scan.tile else 0
         size = max(1, min(scan.batch_size(count), budget // _bytes_per_query(k, room)))
     else:
-        scan = Scan(data, None, formula, skip_diagonal=True, mutual=True, progress=progress)
+        scan = Scan(data, None, formula, regions=divided, skip_diagonal=True, mutual=True, progress=progress)
         room, size = shared_room, count
 
     distances, ids = np.full((count, k), math.inf), np.full((count, k), _NOBODY)

@@ -1,7 +1,10 @@
-"""Sets a tile up for one scan: its routines, its buffers and its packed queries."""
+"""Sets a tile up for a batch of queries: its routines, its buffers and the packed queries."""
 
+import itertools
 import math
 import threading
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,25 +15,34 @@ from gougu.kernels.rows import OCTET, Element, rows_of
 from gougu.kernels.tiles import Entries, Strip
 from gougu.search import loops
 from gougu.search.bound import Geometry
-from gougu.search.loops import Collector, Packer, Pairing, Stop, Task, Workspace
-from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, step_size
+from gougu.search.loops import Collector, Packer, Pairing, Workspace
+from gougu.search.scorer import Array, Ids, Scorer, step_size
+from gougu.search.tasks import Grain, Stop, Task, round_up
 
 # A block stays in a core's second-level cache while all the queries of a batch go past it.
 _BLOCK_BYTES = 256 * 1024
 MOST_BLOCK_ROWS = 1024
+# A pair through the float32 tile, rather than the 8-bit one, costs about this share of scoring it exactly.
+_FLOAT_TILE_COST = 0.08
+_STEPS_PER_TRIAL = 16
 
 
 def packing_cost(dims: int) -> float:
     """Roughly the nanoseconds that it takes to pack a row."""
-    return 3 + 0.25 * dims
+    return 3 + 0.4 * dims
 
 
 def pair_cost(tile: Tile, dims: int) -> float:
     """Roughly the nanoseconds that a tile spends on a pair."""
-    per_column = {"int8": 0.005, "float32": 0.02, "float64": 0.04}[tile.precision]
+    per_column = {"int8": 0.007, "float32": 0.02, "float64": 0.04}[tile.precision]
     if not tile.formula.is_product:
-        per_column *= 2 if tile.formula.has_plain_power else 400 if tile.precision == "float64" else 15
+        per_column *= 2 if tile.formula.has_plain_power else 400 if tile.precision == "float64" else 40
     return 0.2 + per_column * dims
+
+
+def panel_bytes(tile: Tile, dims: int, heavy_columns: int = 0) -> int:
+    """What one row takes in a panel."""
+    return int(layout_for(tile, dims, heavy_columns).words * tile.word.itemsize)
 
 
 def _aligned(size: int) -> Array:
@@ -38,66 +50,49 @@ def _aligned(size: int) -> Array:
     return raw[-raw.ctypes.data % 64 :][:size]
 
 
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
 class Screen:
     def __init__(
-        self, queries: Array, data: Array, tile: Tile, geometry: Geometry, matrix: Array | None
+        self, queries: Array, ids: Ids, data: Array, geometry: Geometry, matrix: Array | None, tile: Tile
     ) -> None:
-        self.tile, self._queries = tile, queries
-        self._layout = layout_for(tile, data.shape[1], len(geometry.heavy))
-        self.row_bytes = self._layout.words * tile.word.itemsize
-        fitting = max(1, min(_BLOCK_BYTES // self.row_bytes, MOST_BLOCK_ROWS) // tile.rows) * tile.rows
-        if tile.in_place:
-            fitting = MOST_BLOCK_ROWS - OCTET
-        self.block_rows = min(fitting, round_up(len(data), tile.rows))
+        dims, element = data.shape[1], Element.of(data)
+        self.tile = tile
+        self.scored_share = 0.0  # of the pairs in its latest step
+        self._layout = layout_for(tile, dims, len(geometry.heavy))
+        fitting = min(_BLOCK_BYTES // panel_bytes(tile, dims, len(geometry.heavy)), MOST_BLOCK_ROWS)
+        # In place, streams that lay a power of two apart would evict each other from the cache.
+        rows = MOST_BLOCK_ROWS - OCTET if tile.in_place else max(1, fitting // tile.rows) * tile.rows
+        self.grain = Grain(
+            packing_cost(dims), pair_cost(tile, dims), min(rows, round_up(len(data), tile.rows)), tile.queries
+        )
 
         address = partial(routines.address, hides=tile.isa.hides, tile=tile)
-        self._sweep = (
-            address(in_place.sweep, element=Element.of(data)) if tile.in_place else address(tiles.sweep)
-        )
-        self._query_packer, self._row_packer = (
-            partial(
-                Packer,
-                address(packing.pack, element=Element.of(rows), as_queries=as_queries),
-                geometry.frame(tile, for_queries=as_queries),
-            )
-            for rows, as_queries in ((queries, True), (data, False))
-        )
+        self._sweep = address(in_place.sweep, element=element) if tile.in_place else address(tiles.sweep)
+        self._row_packer = address(packing.pack, element=element, as_queries=False)
+        self._frame = geometry.frame(tile, for_queries=False)
         self._entries = Entries(rows_of(np.empty((0, 0)) if matrix is None else matrix), *geometry.units)
-        self._in_streams = matrix is None and Element.of(data).contiguous
+        self._in_streams = matrix is None and element.contiguous
         self._idle: list[Workspace] = []
-        self._packing = threading.Lock()
-        self._batch = self._allocate(EVERY_ROW)
 
-    def _allocate(self, ids: Ids) -> Packed:
-        capacity = round_up(len(ids) + OCTET, 64)
-        terms = np.zeros((TERMS, capacity * self.tile.word.itemsize // 4), np.float32)
-        return Packed(_aligned(capacity * self.row_bytes), terms, ids, capacity, self._layout)
+        self._queries = self._allocate(ids)
+        packer = address(packing.pack, element=Element.of(queries), as_queries=True)
+        frame, source = geometry.frame(tile, for_queries=True), rows_of(queries)
+
+        def pack(start: int, stop: int) -> None:
+            loops.pack_queries(Packer(packer, frame, self._scratch()), source, self._queries, start, stop)
+
+        pool.run_in_slices(pack, len(ids), round_up(step_size(len(ids), packing_cost(dims)), tile.queries))
+
+    def _allocate(self, ids: Ids, in_panels: bool = True) -> Packed:
+        capacity, word = round_up(len(ids) + OCTET, 64), self.tile.word.itemsize
+        panel_rows = round_up(len(ids), max(self.tile.rows, OCTET)) + OCTET if in_panels else 0
+        terms = np.zeros((TERMS, capacity * word // 4), np.float32)
+        return Packed(_aligned(panel_rows * self._layout.words * word), terms, ids, capacity, self._layout)
 
     def _scratch(self) -> Array:
         return _aligned(self._layout.octets * OCTET * OCTET * 4)
 
-    def packed(self, ids: Ids) -> Packed:
-        """The batch of queries with these ids, packed when it is first asked for."""
-        with self._packing:
-            if self._batch.ids is not ids:
-                self._batch = self._allocate(EVERY_ROW)  # so that two batches are never held at once
-                batch, rows = self._allocate(ids), rows_of(self._queries)
-                pool.run_in_slices(
-                    lambda start, stop: loops.pack_queries(
-                        self._query_packer(self._scratch()), rows, batch, start, stop
-                    ),
-                    len(ids),
-                    round_up(step_size(len(ids), packing_cost(rows.dims)), self.tile.queries),
-                )
-                self._batch = batch
-            return self._batch
-
     def _workspace(self) -> Workspace:
-        block = self._allocate(np.empty(self.block_rows, np.int64))
+        block = self._allocate(np.empty(self.grain.rows, np.int64), in_panels=not self.tile.in_place)
         queries, rows = self.tile.queries, block.capacity
         strip = Strip(
             bounds=_aligned(queries * rows * 4).view(np.float32).reshape(queries, rows),
@@ -106,14 +101,34 @@ class Screen:
             row_cutoffs=np.full(rows, -math.inf, np.float32),
             entries=self._entries,
         )
-        packer = self._row_packer(self._scratch())
-        return Workspace(packer, block, self.block_rows, self._in_streams, self._sweep, queries, strip)
+        packer = Packer(self._row_packer, self._frame, self._scratch())
+        return Workspace(packer, block, self.grain.rows, self._in_streams, self._sweep, queries, strip)
 
-    def scan(self, task: Task, ids: Ids, pairing: Pairing, collector: Collector, scorer: Scorer) -> Stop:
+    def scan(self, task: Task, pairing: Pairing, collector: Collector, scorer: Scorer) -> Stop:
         try:
             work = self._idle.pop()
         except IndexError:
             work = self._workspace()
-        resume = loops.scan_with_tiles(task, self.packed(ids), work, pairing, collector, scorer)
+        stop = loops.scan_with_tiles(self._queries, work, task, pairing, collector, scorer)
         self._idle.append(work)
-        return resume
+        return stop
+
+
+class Screens:
+    """The screen that a scan starts with and, if that is an 8-bit one that lets too much through, a float32 one."""
+
+    def __init__(self, tile: Tile, make: Callable[[Tile], Screen]) -> None:
+        self.first, self._make = make(tile), make
+        self._finer: Screen | None = None
+        self._lock, self._steps = threading.Lock(), itertools.count(1)
+
+    def choose(self) -> Screen:
+        """The float32 one while it spares enough scoring to pay its way, with a trial of the other now and then."""
+        coded = self.first
+        if coded.tile.precision != "int8" or coded.scored_share <= _FLOAT_TILE_COST:
+            return coded
+        with self._lock:
+            finer = self._finer = self._finer or self._make(replace(coded.tile, precision="float32"))
+        pays = coded.scored_share - finer.scored_share > _FLOAT_TILE_COST
+        is_trial = next(self._steps) % _STEPS_PER_TRIAL == 0
+        return finer if pays != is_trial else coded

@@ -9,9 +9,9 @@ import numpy as np
 from gougu.kernels import memory, pool
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import kernel, with_methods
-from gougu.search import heap
+from gougu.search import heap, regions
 from gougu.search.scan import Progress, Scan
-from gougu.search.scorer import Array, Ids, Scorer, paired, step_size
+from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, paired, step_size
 
 _BYTES_PER_PAIR = 48  # as found, and again in order
 _HITS_AT_THE_LIMIT = 400  # how many pairs of the trial sample match, if the result would just fit
@@ -103,7 +103,8 @@ def within(
     data: Array, queries: Array | None, limit: float, formula: Formula, progress: Progress | None
 ) -> tuple[Ids, Ids, Array]:
     """Queries, rows and distances."""
-    scan = Scan(data, queries, formula, skip_diagonal=queries is None, progress=progress)
+    divided = regions.divide(data, EVERY_ROW, len(data if queries is None else queries), formula)
+    scan = Scan(data, queries, formula, regions=divided, skip_diagonal=queries is None, progress=progress)
     room = min(scan.most_scored_per_step, scan.query_count * len(data))
     most = room  # as much as one step holds needs no look at the memory
     if scan.query_count * len(data) > room:
