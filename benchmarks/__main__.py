@@ -16,9 +16,7 @@ MARKER = "<!-- Everything below is written by `python3 run.py bench`. -->"
 
 
 def _machine() -> str:
-    packages = ", ".join(
-        f"{name} {version(name)}" for name in ("numba", "numpy", "scipy", "faiss-cpu", "scikit-learn")
-    )
+    packages = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scipy", "faiss-cpu", "scikit-learn"))
     return (
         f"Measured on {pool.thread_count()} threads of a `{isa.host().cpu}` CPU, with the `{isa.in_use().name}` "
         f"tile. Python {platform.python_version()}, {packages}."
@@ -35,9 +33,7 @@ def _section(title: str, header: str, rows: Iterable[str]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 run.py bench", description="Time gougu beside its rivals.")
-    parser.add_argument(
-        "only", nargs="?", help="run just the rows that match this pattern, and leave the docs alone"
-    )
+    parser.add_argument("only", nargs="?", help="run just the rows that match this pattern, and leave the docs alone")
     only = parser.parse_args().only
     sections = [_machine()]
     for title, suite in SUITES.items():

@@ -21,9 +21,7 @@ Problem = tuple[np.ndarray, np.ndarray, str]
 # The cosine set has unit rows, so the rivals are spared normalising and take the inner product.
 
 
-def _faiss(
-    data: np.ndarray, queries: np.ndarray, k: int, metric: str, always_blas: bool = False
-) -> np.ndarray:
+def _faiss(data: np.ndarray, queries: np.ndarray, k: int, metric: str, always_blas: bool = False) -> np.ndarray:
     kind = faiss.METRIC_L2 if metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
     usual = faiss.cvar.distance_compute_blas_threshold
     faiss.cvar.distance_compute_blas_threshold = 0 if always_blas else usual
@@ -129,9 +127,7 @@ def _knn_of_itself(name: str) -> Entrants:
         itself_last = np.argsort(ids == np.arange(len(rows))[:, None], kind="stable")
         return np.take_along_axis(ids, itself_last[:, :k], 1)
 
-    return Entrants(
-        lambda: gg.knn(rows, k=k, metric=metric).ids, {"FAISS": rival}, partial(oracle.recall, truth=truth)
-    )
+    return Entrants(lambda: gg.knn(rows, k=k, metric=metric).ids, {"FAISS": rival}, partial(oracle.recall, truth=truth))
 
 
 def _within_itself(name: str) -> Entrants:
@@ -149,9 +145,7 @@ def _within_itself(name: str) -> Entrants:
     def rival() -> tuple[np.ndarray, np.ndarray]:
         index = (faiss.IndexFlatL2 if metric == "euclidean" else faiss.IndexFlatIP)(rows.shape[1])
         index.add(rows)
-        ends, _, right = index.range_search(
-            rows, {"euclidean": limit**2, "cosine": 1 - limit, "dot": -limit}[metric]
-        )
+        ends, _, right = index.range_search(rows, {"euclidean": limit**2, "cosine": 1 - limit, "dot": -limit}[metric])
         left = np.repeat(np.arange(len(rows)), np.diff(ends.astype(np.int64)))
         return left[left < right], right[left < right]
 

@@ -71,15 +71,11 @@ def _one_pair() -> Entrants:
 def races() -> Iterator[Race]:
     for metric, title in (("cosine", "Cosine"), ("euclidean", "Euclidean")):
         for name in METRICS:
-            yield Race(
-                f"{title} matrix, 5,000 x 5,000", name, 0.85, 1, partial(_product_matrix, name, metric)
-            )
+            yield Race(f"{title} matrix, 5,000 x 5,000", name, 0.85, 1, partial(_product_matrix, name, metric))
     for name in METRICS:
         yield Race("Manhattan matrix, 2,000 x 2,000", name, 2, 3, partial(_manhattan_matrix, name))
     for title, p in (("Chebyshev", np.inf), ("Minkowski p=3", 3)):
-        yield Race(
-            f"{title} matrix, 2,000 x 2,000", "wordnet", 0.5, None, partial(_minkowski_matrix, "wordnet", p)
-        )
+        yield Race(f"{title} matrix, 2,000 x 2,000", "wordnet", 0.5, None, partial(_minkowski_matrix, "wordnet", p))
     for name in METRICS:
         yield Race("`normalize`", name, 2, 3, partial(_normalize, name))
     yield Race("One pair, 1,000 float64 values", "wordnet", 1, 2, _one_pair)

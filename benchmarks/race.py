@@ -36,9 +36,7 @@ class Race:
             seconds[name], answer = _fastest(runner)
             accuracy[name] = entrants.accuracy(answer)
         if accuracy["gougu"] < 1:
-            raise SystemExit(
-                f"{self.work}, {self.data}: only {accuracy['gougu']:.2%} of gougu's answer is right"
-            )
+            raise SystemExit(f"{self.work}, {self.data}: only {accuracy['gougu']:.2%} of gougu's answer is right")
 
         # Taking turns spreads the machine's slow spells over everyone who might win.
         lead = min(seconds[name] for name in entrants.rivals)

@@ -27,13 +27,9 @@ def as_input(name: str, value: Any) -> Input:
         raise ValueError(f"{name} must be a vector or a table of rows, but has {array.ndim} axes; {remedy}")
     rows = array[None] if array.ndim == 1 else array
     if rows.shape[1] == 0:
-        raise ValueError(
-            f"{name} has no dimensions; give a set with no rows as an array of shape (0, dimensions)"
-        )
+        raise ValueError(f"{name} has no dimensions; give a set with no rows as an array of shape (0, dimensions)")
     if rows.shape[0] > MOST_ROWS or rows.shape[1] > MOST_DIMS:
-        raise ValueError(
-            f"{name} has shape {rows.shape}; the limit is {MOST_ROWS:,} rows of {MOST_DIMS:,} values"
-        )
+        raise ValueError(f"{name} has shape {rows.shape}; the limit is {MOST_ROWS:,} rows of {MOST_DIMS:,} values")
     return Input(name, rows, array.ndim == 1)
 
 
@@ -73,9 +69,7 @@ def _as_numbers(name: str, value: Any) -> Array:
         held = {"U": "text", "S": "text", "T": "text", "c": "complex numbers"}.get(array.dtype.kind)
         if held == "text" and isinstance(value, list | tuple):
             return _row_by_row(name, value)
-        raise ValueError(
-            f"{name} must hold real numbers, not {held or type(value).__name__}; pass the vectors alone"
-        )
+        raise ValueError(f"{name} must hold real numbers, not {held or type(value).__name__}; pass the vectors alone")
     if array.itemsize > 8:
         return array.astype(np.float64)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -84,13 +78,11 @@ def _as_numbers(name: str, value: Any) -> Array:
 def _unwrapped(name: str, value: Any) -> Any:
     """Deals with what `np.asarray` would refuse or misread."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        return value.astype(np.float64).filled(np.nan)
+        return np.where(np.ma.getmaskarray(value), np.nan, np.ma.getdata(value))
     if hasattr(value, "tocsr"):
         raise ValueError(f"{name} is a sparse matrix, and only dense rows are supported; call toarray()")
     if hasattr(type(value), "detach"):  # a tensor, which may track gradients or be of a type that NumPy lacks
-        narrow = (
-            value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16"
-        )
+        narrow = value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16"
         return value.detach().float() if narrow else value.detach()
     return value
 

@@ -77,11 +77,7 @@ def _between_vectors(u: Any, v: Any, metric: str | Metric) -> float | None:
     try:
         score = _vector_scorers[form]
     except (KeyError, TypeError):
-        if (
-            u.dtype not in (np.float32, np.float64)
-            or v.dtype != u.dtype
-            or not u.strides == v.strides == (u.itemsize,)
-        ):
+        if u.dtype not in (np.float32, np.float64) or v.dtype != u.dtype or not u.strides == v.strides == (u.itemsize,):
             return None
         score = _vector_scorers[form] = vector_scorer(as_metric(metric).formula, u.dtype)
     distance = score(u, v)
@@ -91,9 +87,7 @@ def _between_vectors(u: Any, v: Any, metric: str | Metric) -> float | None:
 def _matrix(X: ArrayLike, Y: ArrayLike | None, metric: Metric, output: Output) -> Any:
     left = as_input("X", X)
     right = left if Y is None or Y is X else as_partner("Y", Y, left)
-    dtype = (
-        np.dtype(np.float64) if left.is_single and right.is_single else working_type(left.rows, right.rows)
-    )
+    dtype = np.dtype(np.float64) if left.is_single and right.is_single else working_type(left.rows, right.rows)
     if not (len(left.rows) and len(right.rows)):
         require_finite(left, right)
         entries: Array | None = np.empty((len(left.rows), len(right.rows)), dtype)

@@ -24,9 +24,7 @@ def _inputs(data: ArrayLike, queries: ArrayLike | None) -> tuple[Input, Input | 
     """Both inputs, the number of queries, and the number of rows that each may match."""
     rows = as_collection("data", data)
     asked = None if queries is None else as_partner("queries", queries, rows)
-    count, eligible = (
-        (len(asked.rows), len(rows.rows)) if asked else (len(rows.rows), max(len(rows.rows) - 1, 0))
-    )
+    count, eligible = (len(asked.rows), len(rows.rows)) if asked else (len(rows.rows), max(len(rows.rows) - 1, 0))
     if not (count and eligible):  # no scan will read the rows
         require_finite(rows, asked)
     return rows, asked, count, eligible

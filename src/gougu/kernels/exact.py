@@ -85,9 +85,7 @@ def _rescaled_distance(formula: Formula, left: Reader, right: Reader, dims: Valu
         distance = where(widest.equals(0) | widest.equals(math.inf), widest, distance)
     else:
         units = [_power_of_two_below(peak) for peak in peaks]
-        distance = formula.distance(
-            *_sums(formula, _divided(left, units[0]), _divided(right, units[1]), dims)
-        )
+        distance = formula.distance(*_sums(formula, _divided(left, units[0]), _divided(right, units[1]), dims))
         if formula.family == "dot":
             distance = distance * units[0] * units[1]
         else:

@@ -114,9 +114,7 @@ class Group:
         at = term * self._packed.capacity + self._first
         self._packed.terms.cast(values.dtype)[at] = values.pick(range(self._lanes))
 
-    def store_offset(
-        self, frame: Frame, offset: Value, squares: Value, error: Number, trusted: Value
-    ) -> Value:
+    def store_offset(self, frame: Frame, offset: Value, squares: Value, error: Number, trusted: Value) -> Value:
         """Store the terms OFFSET and SLACK, and return the first."""
         norm = sqrt(squares)
         quadratic, linear, constant = (each.astype(np.float32) for each in frame.slack)

@@ -56,9 +56,7 @@ def _portable_step(sums: Value, unsigned: Value, signed: Value) -> Value:
 
 def _avx2_add_halves(sums: Value) -> Value:
     registers = sums.view(np.int16).split(16)
-    return concatenate(
-        [instruction("x86.avx2.pmadd.wd", np.int32, 8, each, each * 0 + 1) for each in registers]
-    )
+    return concatenate([instruction("x86.avx2.pmadd.wd", np.int32, 8, each, each * 0 + 1) for each in registers])
 
 
 def _portable_add_halves(sums: Value) -> Value:

@@ -11,6 +11,7 @@ import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils, serialize
@@ -24,6 +25,9 @@ from gougu.kernels.isa import host
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
+
+# Numba leaves int(x) as narrow as x, and would compile whatever x is passed to all over again.
+as_index = cast(Callable[[Any], int], np.int64)
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 

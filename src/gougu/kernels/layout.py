@@ -50,6 +50,10 @@ class Tile:
     output: Output
     in_place: bool = False  # rows are not packed, and each query is a panel of its own
 
+    def __str__(self) -> str:
+        kind = "8-bit screen" if self.precision == "int8" else f"{self.precision} tile"
+        return f"{kind}{' in place' if self.in_place else ''}, {self.isa.name}"
+
     @property
     def word(self) -> np.dtype[np.floating]:
         return np.dtype(np.float64 if self.precision == "float64" else np.float32)

@@ -22,19 +22,15 @@ from gougu.kernels.vector import (
 )
 
 
-def _move(
-    group: Group, frame: Frame, factors: Value, tile: Tile, store: Callable[[Value, Value], None]
-) -> list[Value]:
-    """Store each column of `row * factor - centre` in float32. Returns its squared norm and product with the partner."""
+def _move(group: Group, frame: Frame, factors: Value, tile: Tile, store: Callable[[Value, Value], None]) -> list[Value]:
+    """Store `row * factor - centre` in float32. Returns its squared norm and its product with the partner."""
     # Octets are added up in float64, so that these sums' rounding does not grow with the dimension.
     squares, along = zeros(np.float64, OCTET), zeros(np.float64, OCTET)
     for octet in octets(group.dims):
         if tile.precision != "int8":
             group.prefetch_next(octet.first)
         centre = (frame.centre.cast(group.working) + octet.first).load(OCTET)
-        moved = [
-            multiply_add(read(octet), factors[lane], -centre) for lane, read in enumerate(group.readers())
-        ]
+        moved = [multiply_add(read(octet), factors[lane], -centre) for lane, read in enumerate(group.readers())]
         columns = transpose([row.astype(np.float32) for row in moved])
         for index, column in enumerate(columns):
             store(octet.first + index, column)
@@ -56,9 +52,7 @@ def _pack_rounded(group: Group, frame: Frame, scratch: Pointer, tile: Tile, as_q
     def stash(column: Value, values: Value) -> None:
         scratch[column * OCTET] = values
 
-    squares, along = _move(
-        group, frame, factors, tile, stash if tile.precision == "int8" else group.store_word
-    )
+    squares, along = _move(group, frame, factors, tile, stash if tile.precision == "int8" else group.store_word)
     if family == "dot" and not for_bounds:  # a matrix owes each entry an error in proportion to its own rows
         trusted = (squares > FAINT) | group.is_zero(squares)
 

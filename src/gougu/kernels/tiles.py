@@ -156,9 +156,7 @@ def _lower_bound(tile: Tile, operands: _Operands, query: int, total: Value) -> V
     return bound
 
 
-def _entry(
-    tile: Tile, operands: _Operands, query: int, total: Value, entries: Entries
-) -> tuple[Value, Value]:
+def _entry(tile: Tile, operands: _Operands, query: int, total: Value, entries: Entries) -> tuple[Value, Value]:
     """A matrix's distance, and whether it can be trusted."""
     formula = tile.formula
     offsets = operands.query_term(OFFSET, query).splat(tile.rows), operands.row_term(OFFSET)

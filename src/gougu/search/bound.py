@@ -131,16 +131,12 @@ class Geometry:
         self._types = working_type(queries), working_type(data)
         # Under dot each side has a frame of its own. Otherwise they share one, which both types can hold.
         self._shared = tile.formula.family != "dot"
-        self._data_type = (
-            min(self._types, key=lambda dtype: dtype.itemsize) if self._shared else self._types[1]
-        )
+        self._data_type = min(self._types, key=lambda dtype: dtype.itemsize) if self._shared else self._types[1]
         self._rows = self._placement(data, self._data_type)
         self._asked = self._rows if self._shared else self._placement(queries, self._types[0])
         self.units = 1 / self._asked.scale, 1 / self._rows.scale
         if tile.formula.family == "dot":
-            self.keys = KeyMap(
-                self._asked.scale, self._rows.scale, _dot(self._asked.centre, self._rows.centre)
-            )
+            self.keys = KeyMap(self._asked.scale, self._rows.scale, _dot(self._asked.centre, self._rows.centre))
         else:
             scale = 1.0 if tile.formula.family == "cosine" else self._rows.scale
             self.keys = KeyMap(1.0, scale, 0.0, tile.formula.p == 2)

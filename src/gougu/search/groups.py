@@ -71,9 +71,7 @@ def groups(data: Array, limit: float, formula: Formula, progress: Progress | Non
     scan.run(lambda: nullcontext(forest))
 
     parents = forest.parents
-    joined = (
-        parents[second] != second
-    )  # whatever joins the second copy joins the first, which comes before it
+    joined = parents[second] != second  # whatever joins the second copy joins the first, which comes before it
     parents[surplus[joined]] = second[joined]
     _number_groups(parents)
     return parents

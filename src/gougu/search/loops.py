@@ -115,9 +115,7 @@ def scan_with_tiles(
     for first_row in range(task.first_row, task.stop_row, work.block_rows):
         rows = min(work.block_rows, task.stop_row - first_row)
         for at in range(rows):
-            row = block.ids[at] = row_at(
-                pairing.subset, first_row + (_dealt(at, rows) if work.in_streams else at)
-            )
+            row = block.ids[at] = row_at(pairing.subset, first_row + (_dealt(at, rows) if work.in_streams else at))
             strip.row_cutoffs[at] = collector.cutoff(row) if pairing.mutual else -math.inf
         _pack(work.packer, scorer.data, block, 0, rows)
         for first in range(task.first_query, task.stop_query, work.tile_queries):

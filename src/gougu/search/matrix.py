@@ -49,9 +49,9 @@ def matrix(
     """Each query against each row, or each other query. None if an entry is too large for `dtype`."""
     entries = np.empty((len(queries), len(queries if data is None else data)), dtype)
     collector = Matrix(entries, np.zeros(1, np.bool_))
-    sides = (queries, None) if data is None else (data, queries)
+    rows, asked = (queries, None) if data is None else (data, queries)
     # Two threads that write along one line of a new matrix wait for the same pages.
-    scan = Scan(*sides, formula, matrix=entries, output=output)
+    scan = Scan(rows, asked, formula, matrix=entries, output=output)
     scan.run(lambda: nullcontext(collector), sharing_cost=entries.strides[0] / 4)
     if data is None:
         pool.run_in_slices(partial(_mirror, entries), len(entries), 4 * _BAND)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
-from gougu.kernels.jit import acquire, helper, kernel, release, subroutine, with_methods
+from gougu.kernels.jit import acquire, as_index, helper, kernel, release, subroutine, with_methods
 from gougu.search import copies, heap, regions
 from gougu.search.bound import KeyMap
 from gougu.search.scan import FEWEST_CODED_DIMS, Progress, Scan, memory_budget
@@ -43,7 +43,7 @@ class Nearest(NamedTuple):
     counts: Array
 
     def cutoff(self, query: int) -> np.float32:
-        return self.cutoffs[query - self.first]  # type: ignore[no-any-return]
+        return self.cutoffs[query - self.first]
 
     def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         room = self.waiting.shape[1]
@@ -93,7 +93,7 @@ def _make_room(nearest: Nearest, scorer: Scorer, slot: int, at_the_end: bool) ->
     """Tighten the cut-off. If the waiting line is full, thin it; and if that is not enough, score it."""
     counts, k = nearest.counts[slot], nearest.ids.shape[1]
     if counts[_CEILINGS] >= k:
-        heap.select(nearest.ceilings[slot], None, np.int64(counts[_CEILINGS]), k)
+        heap.select(nearest.ceilings[slot], None, counts[_CEILINGS], k)
         nearest.cutoffs[slot] = min(nearest.cutoffs[slot], nearest.ceilings[slot, k - 1])
         counts[_CEILINGS] = k
     floors, rows = nearest.floors[slot], nearest.waiting[slot]
@@ -106,7 +106,7 @@ def _make_room(nearest: Nearest, scorer: Scorer, slot: int, at_the_end: bool) ->
         heap.select(floors, rows, count, batch)
         while count:
             for at in range(batch):
-                row, upcoming_row = np.int64(rows[at]), np.int64(rows[min(at + _LOOKAHEAD, count - 1)])
+                row, upcoming_row = as_index(rows[at]), as_index(rows[min(at + _LOOKAHEAD, count - 1)])
                 _keep(nearest, slot, row, scorer.distance(nearest.first + slot, row, upcoming_row))
             batch = count = _drop_those_out_of_reach(floors, rows, batch, count, nearest.cutoffs[slot])
     counts[_WAITING] = count
@@ -168,9 +168,7 @@ def nearest(
     shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
     if shared_room is None:
         asked = data if queries is None else queries
-        scan = Scan(
-            data, asked, formula, subset=subset, regions=divided, skip_diagonal=itself, progress=progress
-        )
+        scan = Scan(data, asked, formula, subset=subset, regions=divided, skip_diagonal=itself, progress=progress)
         room = room if scan.tile else 0
         size = max(1, min(scan.batch_size(count), budget // _bytes_per_query(k, room)))
     else:

@@ -50,11 +50,7 @@ def _landmarks(sample: Array, formula: Formula, resolution: float) -> list[int]:
 def divide(data: Array, subset: Ids, queries: int, formula: Formula) -> list[Ids]:
     """The rows of the subset, in regions. Empty if one centre will do."""
     count, dims = len(subset) or len(data), data.shape[1]
-    tile = (
-        choose_tile(queries, count, data, formula)
-        if formula.is_product and queries >= _FEWEST_QUERIES
-        else None
-    )
+    tile = choose_tile(queries, count, data, formula) if formula.is_product and queries >= _FEWEST_QUERIES else None
     if not tile or count < 16 * _SAMPLE_ROWS or queries * count * pair_cost(tile, dims) < _CHEAPEST_SCAN:
         return []
     picked = spread_out(_SAMPLE_ROWS, count)
@@ -72,7 +68,5 @@ def divide(data: Array, subset: Ids, queries: int, formula: Formula) -> list[Ids
     else:
         regions = [np.flatnonzero(nearest == label) for label in range(len(landmarks))]
     # A little of each comes first, so that every query has met its own cluster before the bulk of any other.
-    pieces = [region[: len(region) // 16] for region in regions] + [
-        region[len(region) // 16 :] for region in regions
-    ]
+    pieces = [region[: len(region) // 16] for region in regions] + [region[len(region) // 16 :] for region in regions]
     return [piece for piece in pieces if len(piece)]

@@ -1,5 +1,6 @@
 """The scan: chooses a tile, takes the queries a batch at a time, and runs the tasks on the pool."""
 
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -21,6 +22,8 @@ from gougu.search.tasks import Grain, Task
 
 Progress: TypeAlias = Callable[[float], None]
 Lender: TypeAlias = Callable[[], AbstractContextManager[Collector]]
+
+logger = logging.getLogger("gougu.search")
 
 # Below this many dimensions, codes save less than their looser bound costs.
 FEWEST_CODED_DIMS = 32
@@ -96,6 +99,8 @@ class Scan:
         if geometry and regions:
             self._regions = [(region, geometry.around(data, region)) for region in regions]
 
+        logger.debug("%d queries, %d rows: %s", self.query_count, rows, self.tile or "every pair is scored")
+
         self._progress, self._caller = progress, threading.get_ident()
         self._pairs, self._pairs_done = self.query_count * rows / (2 if upper_half else 1), 0
 
@@ -131,9 +136,7 @@ class Scan:
             return
         screens, grain = None, Grain(self.scoring_cost / 2, self.scoring_cost, 1, 1)
         if self.tile and geometry:
-            screens = Screens(
-                self.tile, partial(Screen, self._queries, ids, self._data, geometry, self._matrix)
-            )
+            screens = Screens(self.tile, partial(Screen, self._queries, ids, self._data, geometry, self._matrix))
             grain = screens.first.grain
 
         def step(task: Task) -> list[Task]:

@@ -33,7 +33,7 @@ class NotFiniteError(Exception):
 
 @helper
 def row_at(ids: Ids, position: int) -> int:
-    return ids[min(position, len(ids) - 1)] if len(ids) else position  # type: ignore[no-any-return]
+    return ids[min(position, len(ids) - 1)] if len(ids) else position
 
 
 @with_methods
@@ -53,9 +53,7 @@ class Scorer(NamedTuple):
 
 def scorer_for(queries: Array, data: Array, formula: Formula, as_similarity: bool = False) -> Scorer:
     elements = Element.of(queries), Element.of(data)
-    routine = routines.address(
-        exact.pair_distance, formula=formula, elements=elements, as_similarity=as_similarity
-    )
+    routine = routines.address(exact.pair_distance, formula=formula, elements=elements, as_similarity=as_similarity)
     return Scorer(routine, rows_of(queries), rows_of(data), EVERY_ROW)
 
 
@@ -103,7 +101,7 @@ def paired(queries: Array, data: Array, formula: Formula, pairs: tuple[Ids, Ids]
 def _score_vectors(routine: int, u: Array, v: Array) -> float:
     if len(u) != len(v) or len(u) == 0:
         return math.nan
-    return call(routine, ((u, len(u), 0, u.strides[0]), 0, (v, len(v), 0, v.strides[0]), 0, 0))  # type: ignore[no-any-return]
+    return call(routine, ((u, len(u), 0, u.strides[0]), 0, (v, len(v), 0, v.strides[0]), 0, 0))
 
 
 @cache

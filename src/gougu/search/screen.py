@@ -1,6 +1,7 @@
 """Sets a tile up for a batch of queries: its routines, its buffers and the packed queries."""
 
 import itertools
+import logging
 import math
 import threading
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from gougu.search.bound import Geometry
 from gougu.search.loops import Collector, Packer, Pairing, Workspace
 from gougu.search.scorer import Array, Ids, Scorer, step_size
 from gougu.search.tasks import Grain, Stop, Task, round_up
+
+logger = logging.getLogger("gougu.search")
 
 # A block stays in a core's second-level cache while all the queries of a batch go past it.
 _BLOCK_BYTES = 256 * 1024
@@ -128,7 +131,10 @@ class Screens:
         if coded.tile.precision != "int8" or coded.scored_share <= _FLOAT_TILE_COST:
             return coded
         with self._lock:
-            finer = self._finer = self._finer or self._make(replace(coded.tile, precision="float32"))
+            if not self._finer:
+                logger.debug("%.0f%% of pairs get through: trying float32", 100 * coded.scored_share)
+                self._finer = self._make(replace(coded.tile, precision="float32"))
+            finer = self._finer
         pays = coded.scored_share - finer.scored_share > _FLOAT_TILE_COST
         is_trial = next(self._steps) % _STEPS_PER_TRIAL == 0
         return finer if pays != is_trial else coded

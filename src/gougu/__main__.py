@@ -1,0 +1,3 @@
+from gougu.cli import main
+
+main()

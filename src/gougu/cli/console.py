@@ -1,0 +1,99 @@
+"""What the command shows. Results go to standard output, and all else to standard error."""
+
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_SHOWN_ROWS = 50
+_CSV_ROWS_AT_ONCE = 100_000
+# Control characters, and those that reverse the direction of what follows.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(value: object) -> Text:
+    """Text that the terminal shows, and does not obey."""
+    return Text(_UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], str(value)))
+
+
+def note(message: str) -> None:
+    Console(stderr=True, soft_wrap=True).print(plain(message))
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or type(error).__name__
+
+
+class _Notes(logging.Handler):
+    def __init__(self, only_once: str = "") -> None:
+        super().__init__()
+        self._only_once = only_once
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self._only_once or record.getMessage())
+        if self._only_once:
+            self.setLevel(logging.CRITICAL)
+
+
+def _listen(name: str, handler: logging.Handler) -> None:
+    logger = logging.getLogger(name)
+    logger.setLevel(logging.DEBUG)
+    logger.handlers = [handler]
+
+
+def announce_compiling() -> None:
+    _listen("gougu.compile", _Notes("Compiling for this CPU. It takes a few seconds, and later runs reuse it."))
+
+
+def be_verbose() -> None:
+    _listen("gougu.search", _Notes())
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(title, total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def show(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for name in columns:
+        table.add_column(plain(name), justify="right" if name in numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(f"{cell:.6g}" if isinstance(cell, float) else cell) for cell in row))
+    Console().print(table)
+
+
+def deliver(table: "pl.DataFrame", output: Path | None) -> None:
+    """Into the file if there is one, as a readable table on a terminal, and as CSV into a pipe."""
+    if output:
+        from gougu.files.tables import write_table
+
+        write_table(table, output)
+    elif sys.stdout.isatty():
+        numeric = [name for name, dtype in table.schema.items() if dtype.is_numeric()]
+        show(table.columns, table.head(_SHOWN_ROWS).rows(), numeric)
+        if len(table) > _SHOWN_ROWS:
+            note(f"These are the first {_SHOWN_ROWS} of {len(table):,} rows. For all, add -o FILE or a pipe.")
+    else:
+        # Python does the writing, so that a reader which leaves early ends the command quietly.
+        for start in range(0, len(table) or 1, _CSV_ROWS_AT_ONCE):
+            text = table.slice(start, _CSV_ROWS_AT_ONCE).write_csv(include_header=start == 0)
+            sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()

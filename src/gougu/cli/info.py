@@ -1,0 +1,25 @@
+"""`gougu info`."""
+
+import platform
+from importlib.metadata import version
+
+import gougu as gg
+from gougu.cli import console
+
+
+def info() -> None:
+    """Show the versions, the instruction set in use, the threads and the cache."""
+    from gougu.kernels import cache, isa, pool
+
+    facts = {
+        "gougu": gg.__version__,
+        "instruction set": isa.in_use().name,
+        "this CPU runs": ", ".join(isa.available()),
+        "CPU": isa.host().cpu,
+        "threads": pool.thread_count(),
+        "compile cache": cache.folder(),
+        "Python": platform.python_version(),
+        **{name: version(name) for name in ("numpy", "numba", "llvmlite")},
+    }
+    for name, fact in facts.items():
+        print(f"{name + ':':17}{console.plain(fact)}")
