@@ -37,7 +37,7 @@ def assert_enclosed(low, high, keys, distances, label):
 
 def tile_for(instruction_set, name, precision):
     formula = as_metric(oracle.metric(name)).formula
-    return Tile(instruction_set, formula, precision.replace(" in place", ""), "bounds", "place" in precision)
+    return Tile(instruction_set, formula, precision.replace(" in place", ""), "bounds", in_place="place" in precision)
 
 
 TILES = [(name, precision) for name in oracle.PRODUCTS for precision in ("int8", "float32", "float32 in place")]

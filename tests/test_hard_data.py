@@ -81,6 +81,15 @@ def test_a_crowd_of_copies_is_not_scored(name, itself, scored):
     assert sum(scored) < 0.01 * 10_000 * 1001
 
 
+@pytest.mark.parametrize("name", ["cosine", "dot"])
+@pytest.mark.parametrize("itself", [False, True])
+def test_zero_queries_are_not_scored_against_every_row(name, itself, scored):
+    rows = data.make("plain", 4000, 512)
+    rows[::25] = 0
+    assert_right(rows, None if itself else rows[:1000], name)
+    assert sum(scored) < 0.01 * 4000 * (4000 if itself else 1000)
+
+
 def test_rows_that_only_share_a_fingerprint_are_not_copies(monkeypatch):
     monkeypatch.setattr(copies, "_fingerprints", lambda rows: np.zeros(len(rows)))
     surplus, last_kept = copies.surplus(np.array([[1.0], [2], [1], [3], [1], [1]]), keep=2)

@@ -52,20 +52,20 @@ def knn(
     >>> found.ids.tolist(), found.distances.tolist(), found.similarities.tolist()
     ([[0, 2]], [[0.0, 1.0]], [[1.0, 0.5]])
     """
-    formula = as_metric(metric).formula
+    chosen = as_metric(metric)
     if not isinstance(k, numbers.Integral) or isinstance(k, bool) or k < 1:
         raise ValueError(f"k must be a whole number, 1 or more, not {k!r}")
     rows, asked, count, eligible = _inputs(data, queries)
     k = min(int(k), eligible)
     if count and k:
         with naming_bad_rows(rows, asked):
-            ids, distances = nearest.nearest(rows.rows, asked.rows if asked else None, k, formula, progress)
+            ids, distances = nearest.nearest(rows.rows, asked.rows if asked else None, k, chosen.formula, progress)
     else:
         ids, distances = np.empty((count, k), np.int64), np.empty((count, k))
     if asked and asked.is_single:
         ids, distances = ids[0], distances[0]
     _done(progress)
-    return Neighbors(ids, require_representable(distances), formula.similarity(distances))
+    return Neighbors(ids, require_representable(distances), chosen.similarities(distances))
 
 
 def within(
@@ -97,7 +97,7 @@ def within(
     else:
         left, right, distances = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
     _done(progress)
-    return Pairs(left, right, require_representable(distances), chosen.formula.similarity(distances))
+    return Pairs(left, right, require_representable(distances), chosen.similarities(distances))
 
 
 def duplicate_groups(

@@ -16,6 +16,7 @@ from gougu.kernels.vector import (
     Pointer,
     Value,
     Variable,
+    constant,
     larger,
     loop,
     multiply_add,
@@ -67,30 +68,32 @@ def _sums(formula: Formula, left: Reader, right: Reader, dims: Value) -> list[Va
     return [each.value.fold(formula.merge) for each in (total, *squares)]
 
 
-def _rescaled_distance(formula: Formula, left: Reader, right: Reader, dims: Value) -> Value:
-    """The distance between rows that are huge, tiny, zero or equal. NaN if either is not finite."""
-    peaks = _peak(left, dims), _peak(right, dims)
-    if formula.family == "minkowski":
+def _rescaled_minkowski(formula: Formula, left: Reader, right: Reader, dims: Value) -> Value:
+    def gap(octet: Octet) -> Value:
+        return left(octet) - right(octet)
 
-        def gap(octet: Octet) -> Value:
-            return left(octet) - right(octet)
-
-        widest = _peak(gap, dims)
+    widest = _peak(gap, dims)
+    distance = Variable(widest)  # right for copies, and for a gap that is itself too large
+    with when((widest > 0) & (widest < math.inf)):
         # Under a high power, even a factor below 2 would overflow.
         unit = _power_of_two_below(widest) if formula.has_plain_power else widest
         total = _zeros()
         for octet in octets(dims):
             total.value = formula.add_gap(total.value, gap(octet) / unit)
-        distance = formula.root(total.value.fold(formula.merge)) * unit
-        distance = where(widest.equals(0) | widest.equals(math.inf), widest, distance)
-    else:
+        distance.value = formula.root(total.value.fold(formula.merge)) * unit
+    with when(widest.equals(math.inf)):
+        distance.value = where((_peak(left, dims) < math.inf) & (_peak(right, dims) < math.inf), widest, math.nan)
+    return distance.value
+
+
+def _rescaled_product(formula: Formula, left: Reader, right: Reader, dims: Value) -> Value:
+    peaks = _peak(left, dims), _peak(right, dims)
+    distance = Variable(constant(1.0 if formula.family == "cosine" else 0.0, np.float64))  # right for a zero row
+    with when((peaks[0] > 0) & (peaks[1] > 0)):
         units = [_power_of_two_below(peak) for peak in peaks]
-        distance = formula.distance(*_sums(formula, _divided(left, units[0]), _divided(right, units[1]), dims))
-        if formula.family == "dot":
-            distance = distance * units[0] * units[1]
-        else:
-            distance = where(peaks[0].equals(0) | peaks[1].equals(0), 1, distance)
-    return where((peaks[0] < math.inf) & (peaks[1] < math.inf), distance, math.nan)
+        scaled = formula.distance(*_sums(formula, _divided(left, units[0]), _divided(right, units[1]), dims))
+        distance.value = scaled * units[0] * units[1] if formula.family == "dot" else scaled
+    return where((peaks[0] < math.inf) & (peaks[1] < math.inf), distance.value, math.nan)
 
 
 def pair_distance(
@@ -112,8 +115,9 @@ def pair_distance(
     right = reader(data, elements[1], row, np.float64)
     sums = _sums(formula, left, _prefetching(right, data, elements[1], upcoming_row), data.dims)
     distance = Variable(formula.distance(*sums))
-    with when(~formula.is_safe(*sums), rarely=True):
-        distance.value = _rescaled_distance(formula, left, right, data.dims)
+    with when(~formula.is_safe(*sums), rarely=True):  # the rows are huge, tiny, zero, equal or not finite
+        rescaled = _rescaled_minkowski if formula.family == "minkowski" else _rescaled_product
+        distance.value = rescaled(formula, left, right, data.dims)
     return formula.similarity(distance.value) if as_similarity else distance.value
 
 

@@ -73,7 +73,7 @@ class Group:
         """Each row's dot product with itself, and then with each of the others."""
         # With more than one sum for each row, the registers hold four rows' worth.
         at_once = OCTET // 2 if others else OCTET
-        totals = [[zeros(self.working, OCTET) for _ in self._rows] for _ in range(1 + len(others))]
+        totals = [[zeros(np.float64, OCTET) for _ in self._rows] for _ in range(1 + len(others))]
         for first in range(0, OCTET, at_once):
             readers = self.readers()[first : first + at_once]
             for start in loop(0, self.dims, FLOAT_RUN * OCTET):
@@ -86,8 +86,10 @@ class Group:
                             part[lane].value = multiply_add(row, factor, part[lane].value)
                 for total, part in zip(totals, parts, strict=True):
                     for lane, each in enumerate(part, first):
-                        total[lane].value += each.value
-        return [pairwise(operator.add, transpose([each.value for each in total])) for total in totals]
+                        total[lane].value += each.value.astype(np.float64)
+        return [
+            pairwise(operator.add, transpose([each.value.astype(self.working) for each in total])) for total in totals
+        ]
 
     def is_zero(self, squares: Value) -> Value:
         """Which rows are all zeros, given sums of squares that may just have underflowed."""

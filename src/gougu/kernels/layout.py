@@ -28,6 +28,7 @@ TERMS = 5
 
 # A float32 sum is set aside after this many columns, so that its rounding grows far slower than its length.
 FLOAT_RUN = 64
+LONG_ROW = 32 * FLOAT_RUN
 # 16-bit sums are widened after this many octets. A longer run is faster, but needs coarser codes.
 HALF_WORD_RUN = 8
 # 127 * 127 * MOST_CODED_DIMS fits in a 32-bit sum.
@@ -48,6 +49,7 @@ class Tile:
     formula: Formula
     precision: Precision
     output: Output
+    long_rows: bool = False  # runs are added up in float64, which keeps a matrix within its tolerance
     in_place: bool = False  # rows are not packed, and each query is a panel of its own
 
     def __str__(self) -> str:

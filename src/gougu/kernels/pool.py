@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import TypeVar
@@ -83,11 +83,14 @@ def run(work: Callable[[Task], Sequence[Task] | None], *queues: Iterable[Task]) 
     helpers = _helpers.ask(min(thread_count(), sum(map(len, waiting))) - 1, drain)
     try:
         drain()
-    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:
+        failed.set()
         # Kernels hold bare addresses, so the caller's arrays must outlive every helper.
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in filter(None, errors):
-        raise error
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise
 
 
 def _take(queue: deque[Task]) -> Task | None:

@@ -125,8 +125,8 @@ def _sums(tile: Tile, operands: _Operands) -> list[Value]:
     """For each query, the sum over all columns with each row."""
     formula, layout = tile.formula, operands.layout
     add = (lambda total, a, b: multiply_add(a, b, total)) if tile.multiplies else formula.add_column
-    coded = tile.precision == "int8"
-    totals = [Variable(each) for each in _code_products(tile, operands)] if coded else _zeros(tile, tile.word)
+    coded, wide = tile.precision == "int8", np.dtype(np.float64) if tile.long_rows else tile.word
+    totals = [Variable(each) for each in _code_products(tile, operands)] if coded else _zeros(tile, wide)
     # In float64 each run is one of the exact routine's partial sums, so the two agree to the last bit.
     run = layout.words // OCTET if tile.precision == "float64" else FLOAT_RUN
     stop = run * smaller(layout.floats, OCTET) if tile.precision == "float64" else layout.floats
@@ -135,8 +135,8 @@ def _sums(tile: Tile, operands: _Operands) -> list[Value]:
         for word in loop(first, smaller(first + run, stop)):
             _accumulate(operands, sums, word, add)
         for total, part in zip(totals, sums, strict=True):
-            total.value = formula.merge(total.value, part.value)
-    return [total.value for total in totals]
+            total.value = formula.merge(total.value, part.value.astype(wide))
+    return [total.value.astype(tile.word) for total in totals]
 
 
 def _key(tile: Tile, operands: _Operands, query: int, total: Value) -> Value:

@@ -18,7 +18,7 @@ from gougu.kernels.jit import acquire, as_index, helper, kernel, release, subrou
 from gougu.search import copies, heap, regions
 from gougu.search.bound import KeyMap
 from gougu.search.scan import FEWEST_CODED_DIMS, Progress, Scan, memory_budget
-from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, run_scoring, step_size
+from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, paired, run_scoring, step_size
 
 _NOBODY = np.iinfo(np.int64).max
 _CEILINGS, _WAITING = 0, 1
@@ -153,13 +153,20 @@ def _room_for_all(data: Array, k: int, wanted: int, budget: int) -> int | None:
     return 0 if len(data) > 1000 * k else None
 
 
+def _tied_with_every_row(queries: Array, formula: Formula) -> Ids:
+    """Zero queries, under cosine or dot. No bound could rule out any row for them."""
+    if formula.family == "minkowski" or not len(suspects := np.flatnonzero(queries[:, 0] == 0)):
+        return EVERY_ROW
+    origin = np.broadcast_to(np.zeros(queries.shape[1]), queries.shape)
+    return suspects[paired(origin, queries, Formula("minkowski", math.inf), (suspects, suspects)) == 0]
+
+
 def nearest(
     data: Array, queries: Array | None, k: int, formula: Formula, progress: Progress | None
 ) -> tuple[Ids, Array]:
     """Ids and distances, nearest first. There must be at least k rows that a query may match."""
-    itself = queries is None
-    count = len(data if queries is None else queries)
-    budget = memory_budget(data) * 3 // 4
+    asked, itself = data if queries is None else queries, queries is None
+    count, budget = len(asked), memory_budget(data) * 3 // 4
     # Short rows are scored faster than they are kept waiting.
     room = 4 * k + 128 if data.shape[1] >= FEWEST_CODED_DIMS else 0
     subset = copies.without_crowds(data, k + itself) if count >= 64 else EVERY_ROW
@@ -167,26 +174,31 @@ def nearest(
 
     shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
     if shared_room is None:
-        asked = data if queries is None else queries
         scan = Scan(data, asked, formula, subset=subset, regions=divided, skip_diagonal=itself, progress=progress)
         room = room if scan.tile else 0
         size = max(1, min(scan.batch_size(count), budget // _bytes_per_query(k, room)))
     else:
         scan = Scan(data, None, formula, regions=divided, skip_diagonal=True, mutual=True, progress=progress)
-        room, size = shared_room, count
+        room, size = shared_room if scan.tile else 0, count
 
     distances, ids = np.full((count, k), math.inf), np.full((count, k), _NOBODY)
     for start in range(0, count, size):
-        _search(scan, range(start, min(start + size, count)), distances, ids, room)
+        part = range(start, min(start + size, count))
+        tied = _tied_with_every_row(asked[part.start : part.stop], formula)
+        _search(scan, part, tied, _collector(part, scan.keys, distances, ids, room))
+        if len(tied):
+            first_rows, tied = np.arange(k), tied + start
+            ids[tied] = first_rows + (first_rows >= tied[:, None]) * itself
+            distances[tied] = 1 if formula.family == "cosine" else 0
     return ids, distances
 
 
-def _search(scan: Scan, part: range, distances: Array, ids: Ids, room: int) -> None:
-    collector = _collector(part, scan.keys, distances, ids, room)
-    scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * ids.shape[1])
+def _search(scan: Scan, part: range, settled: Ids, collector: Nearest) -> None:
+    k, waits = collector.ids.shape[1], collector.waiting.shape[1] > 0
+    collector.cutoffs[settled] = -math.inf
+    scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * k)
 
     def finish(start: int, stop: int) -> None:
         run_scoring(partial(_finish, collector, start, stop), scan.scorer)
 
-    cost = ids.shape[1] * (40 + (4 * scan.scoring_cost if room else 0))
-    pool.run_in_slices(finish, len(part), step_size(len(part), cost))
+    pool.run_in_slices(finish, len(part), step_size(len(part), k * (40 + 4 * scan.scoring_cost * waits)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from gougu.kernels import isa, pool
 from gougu.kernels.formulas import Formula
-from gougu.kernels.layout import IN_PLACE_QUERIES, MOST_CODED_DIMS, Output, Tile
+from gougu.kernels.layout import IN_PLACE_QUERIES, LONG_ROW, MOST_CODED_DIMS, Output, Tile
 from gougu.kernels.rows import working_type
 from gougu.search import loops, tasks
 from gougu.search.bound import Geometry, KeyMap
@@ -58,7 +58,9 @@ def choose_tile(
         return None
     if screened and FEWEST_CODED_DIMS <= dims <= MOST_CODED_DIMS:
         return tile("int8", output)
-    return tile("float64" if matrix is not None and matrix.dtype == np.float64 else "float32", output)
+    if matrix is not None and matrix.dtype == np.float64:
+        return tile("float64", output)
+    return tile("float32", output, long_rows=matrix is not None and dims > LONG_ROW)
 
 
 class Scan:

@@ -14,6 +14,7 @@ from gougu.search.scan import Progress, Scan
 from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, paired, step_size
 
 _BYTES_PER_PAIR = 48  # as found, and again in order
+_ALWAYS_FITS = 1 << 20  # so few pairs are not worth asking how much memory is free
 _HITS_AT_THE_LIMIT = 400  # how many pairs of the trial sample match, if the result would just fit
 
 
@@ -103,13 +104,12 @@ def within(
     data: Array, queries: Array | None, limit: float, formula: Formula, progress: Progress | None
 ) -> tuple[Ids, Ids, Array]:
     """Queries, rows and distances."""
-    divided = regions.divide(data, EVERY_ROW, len(data if queries is None else queries), formula)
+    count = len(data if queries is None else queries)
+    most = max(memory.available() // _BYTES_PER_PAIR, 1) if count * len(data) > _ALWAYS_FITS else _ALWAYS_FITS
+    _refuse_early(data, queries, limit, formula, most)
+    divided = regions.divide(data, EVERY_ROW, count, formula)
     scan = Scan(data, queries, formula, regions=divided, skip_diagonal=queries is None, progress=progress)
-    room = min(scan.most_scored_per_step, scan.query_count * len(data))
-    most = room  # as much as one step holds needs no look at the memory
-    if scan.query_count * len(data) > room:
-        most = max(memory.available() // _BYTES_PER_PAIR, 1)
-        _refuse_early(data, queries, limit, formula, most)
+    room = min(scan.most_scored_per_step, count * len(data))
     pieces: list[Found] = []
     total = 0
 

@@ -5,7 +5,12 @@ import numbers
 import struct
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gougu.kernels.formulas import Formula
+
+_SLICE = 1 << 15
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,6 +22,14 @@ class Metric:
 
     def __repr__(self) -> str:
         return self.name
+
+    def similarities(self, distances: NDArray[np.float64]) -> NDArray[np.float64]:
+        """A slice at a time, so that no temporary is as large as the result."""
+        result = np.empty(distances.shape)
+        for start in range(0, distances.size, _SLICE):
+            part = slice(start, start + _SLICE)
+            result.reshape(-1)[part] = self.formula.similarity(distances.reshape(-1)[part])
+        return result
 
     def max_distance(self, max_distance: float | None, min_similarity: float | None) -> float:
         """The one threshold that the caller gave, as the largest distance that meets it."""
