@@ -18,9 +18,9 @@ from numba.core import cgutils, serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic, overload_method, register_jitable
+from numba.extending import intrinsic, overload_method
 
-from gougu.kernels import cache
+from gougu.kernels import cache, vector
 from gougu.kernels.isa import host
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -59,14 +59,27 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def _for_kernels_only(function: Function, inline: bool) -> Function:
+    compiled = njit(forceinline=inline, no_cpython_wrapper=True, **_OPTIONS)(function)
+    resolve = compiled.get_call_template
+
+    # Left alone, Numba compiles the function again for each constant and each width of integer that it is given.
+    def resolve_for_plain_types(kinds: Any, keywords: Any) -> Any:
+        plain = [types.int64 if isinstance(kind, types.Integer) else types.unliteral(kind) for kind in kinds]
+        return resolve(plain, keywords)
+
+    compiled.get_call_template = resolve_for_plain_types
+    return cast(Function, compiled)
+
+
 def helper(function: Function) -> Function:
     """Compile a function into the kernels that call it."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return _for_kernels_only(function, inline=True)
 
 
 def subroutine(function: Function) -> Function:
     """As `helper`, for a function that is too long to copy into each place that calls it."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return _for_kernels_only(function, inline=False)
 
 
 _methods: dict[str, dict[type, Callable[..., Any]]] = {}
@@ -129,8 +142,23 @@ def lowest_bit(_: Any, word: Any) -> Any:
     return types.int64(word), emit
 
 
-def _element(context: Any, code: Any, signature: Any, values: Any) -> Any:
-    return code.gep(context.make_array(signature.args[0])(context, code, values[0]).data, [values[1]])
+@_intrinsic
+def bits_within(_: Any, values: Any, limits: Any, limit: Any, start: Any) -> Any:
+    """A bit for each of the 64 float32 values from `start` on, unless it is above both its own limit and `limit`."""
+
+    def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        vector.builder.set(code)
+        own, others = (
+            vector.Pointer(_element(context, code, kind, array, arguments[3]), np.float32).load(64)
+            for kind, array in zip(signature.args[:2], arguments, strict=False)
+        )
+        return (~(own > vector.larger(others, vector.Value(arguments[2], np.float32)))).bits().raw
+
+    return types.int64(values, limits, types.float32, types.int64), emit
+
+
+def _element(context: Any, code: Any, kind: Any, array: Any, index: Any) -> Any:
+    return code.gep(context.make_array(kind)(context, code, array).data, [index])
 
 
 @_intrinsic
@@ -138,7 +166,7 @@ def acquire(_: Any, locks: Any, index: Any) -> Any:
     """Spin until the byte `locks[index]` is this thread's."""
 
     def emit(context: Any, code: Any, signature: Any, values: Any) -> None:
-        lock = _element(context, code, signature, values)
+        lock = _element(context, code, signature.args[0], *values)
         spin, held = code.append_basic_block("spin"), code.append_basic_block("held")
         code.branch(spin)
         code.position_at_end(spin)
@@ -152,6 +180,6 @@ def acquire(_: Any, locks: Any, index: Any) -> Any:
 @_intrinsic
 def release(_: Any, locks: Any, index: Any) -> Any:
     def emit(context: Any, code: Any, signature: Any, values: Any) -> None:
-        code.store_atomic(cgutils.int8_t(0), _element(context, code, signature, values), "release", 1)
+        code.store_atomic(cgutils.int8_t(0), _element(context, code, signature.args[0], *values), "release", 1)
 
     return types.none(locks, types.int64), emit

@@ -34,8 +34,8 @@ HALF_WORD_RUN = 8
 # 127 * 127 * MOST_CODED_DIMS fits in a 32-bit sum.
 MOST_CODED_DIMS = 2**17
 
-# Up to this many queries, it is quicker not to pack the rows.
-IN_PLACE_QUERIES = 8
+# With more queries than this, it is always quicker to pack the rows.
+IN_PLACE_QUERIES = 16
 
 Precision = Literal["int8", "float32", "float64"]
 Output = Literal["bounds", "distances", "similarities"]

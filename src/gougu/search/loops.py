@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gougu.kernels.jit import call, helper, kernel, lowest_bit
+from gougu.kernels.jit import bits_within, call, helper, kernel, lowest_bit
 from gougu.kernels.layout import ERROR, REACH, SLACK, Frame, Packed
 from gougu.kernels.rows import OCTET, Rows
 from gougu.kernels.tiles import Strip
@@ -89,6 +89,8 @@ def _offer_marked(
     )
     for word in range((rows + 63) // 64):
         marks = strip.marks[lane, word]
+        if marks:  # the cut-off may have fallen since the tile ran: in a query's first block, all the way
+            marks &= bits_within(strip.bounds[lane], strip.row_cutoffs, collector.cutoff(query), 64 * word)
         while marks:
             at = 64 * word + lowest_bit(marks)
             marks &= marks - 1

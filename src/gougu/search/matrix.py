@@ -14,6 +14,7 @@ from gougu.kernels.layout import Output
 from gougu.search.scan import Scan
 from gougu.search.scorer import Array, Scorer
 
+_NARROW = 32  # with fewer rows than this a tile is mostly padding, so the two sides change places
 _BAND = 64  # the side of a square that is mirrored within the first-level cache
 
 
@@ -47,6 +48,9 @@ def matrix(
     queries: Array, data: Array | None, formula: Formula, output: Output, dtype: np.dtype[np.floating]
 ) -> Array | None:
     """Each query against each row, or each other query. None if an entry is too large for `dtype`."""
+    if data is not None and len(data) < min(len(queries), _NARROW):
+        turned = matrix(data, queries, formula, output, dtype)
+        return None if turned is None else np.ascontiguousarray(turned.T)
     entries = np.empty((len(queries), len(queries if data is None else data)), dtype)
     collector = Matrix(entries, np.zeros(1, np.bool_))
     rows, asked = (queries, None) if data is None else (data, queries)

@@ -35,6 +35,7 @@ class Nearest(NamedTuple):
     keys: KeyMap
     distances: Array  # with `ids`, a heap of the k nearest that have been scored
     ids: Ids
+    vacancies: Array
     cutoffs: Array
     locks: Array
     ceilings: Array  # upper bounds, cut back to the lowest k whenever the line is full
@@ -73,7 +74,9 @@ class Nearest(NamedTuple):
 def _keep(nearest: Nearest, slot: int, row: int, distance: float) -> None:
     distances, ids = nearest.distances[slot], nearest.ids[slot]
     if heap.is_after(distances[0], ids[0], distance, row):
-        heap.sink(distances, ids, len(ids), 0, distance, row)
+        # The heap is built from its end, so most of the first k have no way to sink.
+        at = nearest.vacancies[slot] = max(nearest.vacancies[slot] - 1, 0)
+        heap.sink(distances, ids, len(ids), at, distance, row)
         nearest.cutoffs[slot] = min(nearest.cutoffs[slot], nearest.keys.key_above(distances[0]))
 
 
@@ -125,7 +128,7 @@ def _ceilings(k: int) -> int:
 
 
 def _bytes_per_query(k: int, room: int) -> int:
-    return 5 + (8 + 4 * _ceilings(k) + 8 * room if room else 0)
+    return 9 + (8 + 4 * _ceilings(k) + 8 * room if room else 0)
 
 
 def _collector(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int) -> Nearest:
@@ -135,6 +138,7 @@ def _collector(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int)
         keys,
         distances[part.start : part.stop],
         ids[part.start : part.stop],
+        vacancies=np.full(count, k, np.uint32),
         cutoffs=np.full(count, math.inf, np.float32),
         locks=np.zeros(count, np.uint8),
         ceilings=np.empty((count, _ceilings(k) if room else 0), np.float32),
@@ -168,7 +172,7 @@ def nearest(
     asked, itself = data if queries is None else queries, queries is None
     count, budget = len(asked), memory_budget(data) * 3 // 4
     # Short rows are scored faster than they are kept waiting.
-    room = 4 * k + 128 if data.shape[1] >= FEWEST_CODED_DIMS else 0
+    room = min(4 * k + 128, len(data) + 1) if data.shape[1] >= FEWEST_CODED_DIMS else 0
     subset = copies.without_crowds(data, k + itself) if count >= 64 else EVERY_ROW
     divided = regions.divide(data, subset, count, formula)
 
@@ -196,7 +200,7 @@ def nearest(
 def _search(scan: Scan, part: range, settled: Ids, collector: Nearest) -> None:
     k, waits = collector.ids.shape[1], collector.waiting.shape[1] > 0
     collector.cutoffs[settled] = -math.inf
-    scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * k)
+    scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * k, needed=5 * k)
 
     def finish(start: int, stop: int) -> None:
         run_scoring(partial(_finish, collector, start, stop), scan.scorer)

@@ -52,7 +52,9 @@ def choose_tile(
     if exact_cost < _SETUP_COST:
         return None
     tile, screened = partial(Tile, isa.in_use(), formula), matrix is None and formula.is_product
-    if screened and queries <= IN_PLACE_QUERIES and working_type(data) == np.float32:
+    # Packing is slower once eight rows outgrow the first-level cache.
+    few = queries <= (IN_PLACE_QUERIES if dims > 1024 else IN_PLACE_QUERIES // 2)
+    if screened and few and dims >= FEWEST_CODED_DIMS and working_type(data) == np.float32:
         return tile("float32", output, in_place=True)
     if exact_cost < _SETUP_COST + (queries + rows) * packing_cost(dims):
         return None
@@ -117,8 +119,11 @@ class Scan:
         batches = -(-queries // max(64, min(fitting, _MOST_BATCH_QUERIES)))
         return -(-queries // batches)
 
-    def run(self, lend_collector: Lender, part: range | None = None, sharing_cost: float = 0) -> None:
-        """Scan all queries, or those in `part`. Each step on each thread borrows a collector."""
+    def run(self, lend_collector: Lender, part: range | None = None, sharing_cost: float = 0, needed: int = 0) -> None:
+        """Scan all queries, or those in `part`. Each step on each thread borrows a collector.
+
+        `sharing_cost` is as in `tasks.queues`. `needed` is how many rows a query scores even behind a good screen.
+        """
         part = part or range(self.query_count)
         subset = self._pairing.subset if self._pairing.upper_half else EVERY_ROW
         size = self.batch_size(len(part))
@@ -126,10 +131,10 @@ class Scan:
             stop = min(start + size, part.stop)
             ids = subset[start:stop] if len(subset) else np.arange(start, stop)
             for region, geometry in self._regions:
-                self._run_region(lend_collector, ids, region, geometry, sharing_cost)
+                self._run_region(lend_collector, ids, region, geometry, sharing_cost, needed)
 
     def _run_region(
-        self, lend_collector: Lender, ids: Ids, region: Ids, geometry: Geometry | None, sharing_cost: float
+        self, lend_collector: Lender, ids: Ids, region: Ids, geometry: Geometry | None, sharing_cost: float, needed: int
     ) -> None:
         rows, pairing = range(len(region) or len(self._data)), self._pairing._replace(subset=region)
         if pairing.upper_half:
@@ -138,7 +143,8 @@ class Scan:
             return
         screens, grain = None, Grain(self.scoring_cost / 2, self.scoring_cost, 1, 1)
         if self.tile and geometry:
-            screens = Screens(self.tile, partial(Screen, self._queries, ids, self._data, geometry, self._matrix))
+            make = partial(Screen, self._queries, ids, self._data, geometry, self._matrix)
+            screens = Screens(self.tile, make, needed * len(ids))
             grain = screens.first.grain
 
         def step(task: Task) -> list[Task]:
@@ -149,7 +155,8 @@ class Scan:
             rest = task.rest(*stop)
             pairs = task.pairs - sum(piece.pairs for piece in rest)
             if screen:
-                screen.scored_share = scored / pairs
+                screen.scored += scored
+                screen.pairs += pairs
             self._report(pairs)
             return rest
 

@@ -59,11 +59,11 @@ class Screen:
     ) -> None:
         dims, element = data.shape[1], Element.of(data)
         self.tile = tile
-        self.scored_share = 0.0  # of the pairs in its latest step
+        self.pairs = self.scored = 0  # so far
         self._layout = layout_for(tile, dims, len(geometry.heavy))
         fitting = min(_BLOCK_BYTES // panel_bytes(tile, dims, len(geometry.heavy)), MOST_BLOCK_ROWS)
         # In place, streams that lay a power of two apart would evict each other from the cache.
-        rows = MOST_BLOCK_ROWS - OCTET if tile.in_place else max(1, fitting // tile.rows) * tile.rows
+        rows = MOST_BLOCK_ROWS - OCTET if tile.in_place else max(fitting // tile.rows * tile.rows, 64)
         self.grain = Grain(
             packing_cost(dims), pair_cost(tile, dims), min(rows, round_up(len(data), tile.rows)), tile.queries
         )
@@ -120,21 +120,25 @@ class Screen:
 class Screens:
     """The screen that a scan starts with and, if that is an 8-bit one that lets too much through, a float32 one."""
 
-    def __init__(self, tile: Tile, make: Callable[[Tile], Screen]) -> None:
-        self.first, self._make = make(tile), make
+    def __init__(self, tile: Tile, make: Callable[[Tile], Screen], needed: int) -> None:
+        self.first, self._make, self._needed = make(tile), make, needed
         self._finer: Screen | None = None
         self._lock, self._steps = threading.Lock(), itertools.count(1)
+
+    def _leak(self, screen: Screen) -> float:
+        """The share of its pairs that had to be scored, beyond those that any screen would let through."""
+        return max(screen.scored - self._needed, 0) / (screen.pairs + 1)
 
     def choose(self) -> Screen:
         """The float32 one while it spares enough scoring to pay its way, with a trial of the other now and then."""
         coded = self.first
-        if coded.tile.precision != "int8" or coded.scored_share <= _FLOAT_TILE_COST:
+        if coded.tile.precision != "int8" or self._leak(coded) <= _FLOAT_TILE_COST:
             return coded
         with self._lock:
             if not self._finer:
-                logger.debug("%.0f%% of pairs get through: trying float32", 100 * coded.scored_share)
+                logger.debug("%.0f%% of pairs get through: trying float32", 100 * self._leak(coded))
                 self._finer = self._make(replace(coded.tile, precision="float32"))
             finer = self._finer
-        pays = coded.scored_share - finer.scored_share > _FLOAT_TILE_COST
+        pays = self._leak(coded) - self._leak(finer) > _FLOAT_TILE_COST
         is_trial = next(self._steps) % _STEPS_PER_TRIAL == 0
         return finer if pays != is_trial else coded

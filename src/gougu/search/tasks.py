@@ -59,8 +59,9 @@ def queues(rows: range, queries: int, grain: Grain, sharing_cost: float) -> Iter
     row_step = round_up(-(-step_pairs // min(query_step, queries)), grain.rows)
     row_starts = _scattered(rows[::row_step])
     for own in range(0, queries, query_step * slices):
+        turn = len(row_starts) * own // queries  # so that no two threads are at the same rows
         yield [
             Task(row, min(row + row_step, rows.stop), query, min(query + query_step, queries))
             for query in range(own, queries, query_step)[:slices]
-            for row in row_starts
+            for row in row_starts[turn:] + row_starts[:turn]
         ]
