@@ -117,13 +117,18 @@ def _in_float64() -> Problem:
     return *split(load("wordnet").astype(np.float64)), "cosine"
 
 
+def _batches(rows: np.ndarray) -> list[np.ndarray]:
+    """FAISS is a third quicker on these than on all the queries at once."""
+    return np.split(rows, range(QUERIES, len(rows), QUERIES))
+
+
 def _knn_of_itself(name: str) -> Entrants:
     rows, metric, k = load(name)[:50_000], METRICS[name], 10
     truth = oracle.distances(rows, rows, metric)
     np.fill_diagonal(truth, np.inf)
 
     def rival() -> np.ndarray:
-        ids = _faiss(rows, rows, k + 1, metric)
+        ids = np.vstack([_faiss(rows, batch, k + 1, metric) for batch in _batches(rows)])
         itself_last = np.argsort(ids == np.arange(len(rows))[:, None], kind="stable")
         return np.take_along_axis(ids, itself_last[:, :k], 1)
 
@@ -145,8 +150,10 @@ def _within_itself(name: str) -> Entrants:
     def rival() -> tuple[np.ndarray, np.ndarray]:
         index = (faiss.IndexFlatL2 if metric == "euclidean" else faiss.IndexFlatIP)(rows.shape[1])
         index.add(rows)
-        ends, _, right = index.range_search(rows, {"euclidean": limit**2, "cosine": 1 - limit, "dot": -limit}[metric])
-        left = np.repeat(np.arange(len(rows)), np.diff(ends.astype(np.int64)))
+        radius = {"euclidean": limit**2, "cosine": 1 - limit, "dot": -limit}[metric]
+        found = [index.range_search(batch, radius) for batch in _batches(rows)]
+        counts = np.concatenate([np.diff(ends.astype(np.int64)) for ends, _, _ in found])
+        left, right = np.repeat(np.arange(len(rows)), counts), np.concatenate([ids for _, _, ids in found])
         return left[left < right], right[left < right]
 
     def accuracy(pairs: tuple[np.ndarray, np.ndarray]) -> float:

@@ -10,6 +10,7 @@ HEADER = "| Work | Data | gougu | Fastest rival | Ratio | Must | Aim |\n|---|---
 _PAUSE = 0.3  # BLAS and OpenMP threads spin on after a call, and would slow whoever is next
 _SECONDS_A_ROUND = 0.4
 _ROUNDS = 3
+_LONG_ENOUGH = 10  # seconds; such a run is not repeated
 
 
 @dataclass
@@ -42,7 +43,8 @@ class Race:
         lead = min(seconds[name] for name in entrants.rivals)
         contenders = ["gougu", *(name for name in entrants.rivals if seconds[name] < 1.3 * lead)]
         for name in contenders * (_ROUNDS - 1):
-            seconds[name] = min(seconds[name], _fastest(runners[name])[0])
+            if seconds[name] < _LONG_ENOUGH:
+                seconds[name] = min(seconds[name], _fastest(runners[name])[0])
 
         rival = min(entrants.rivals, key=seconds.__getitem__)
         ours, theirs = (duration(seconds[name] / entrants.calls) for name in ("gougu", rival))

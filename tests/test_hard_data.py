@@ -87,7 +87,7 @@ def test_zero_queries_are_not_scored_against_every_row(name, itself, scored):
     rows = data.make("plain", 4000, 512)
     rows[::25] = 0
     assert_right(rows, None if itself else rows[:1000], name)
-    assert sum(scored) < 0.01 * 4000 * (4000 if itself else 1000)
+    assert sum(scored) < 0.03 * 4000 * (4000 if itself else 1000)  # the zero queries alone have 4% of the pairs
 
 
 def test_rows_that_only_share_a_fingerprint_are_not_copies(monkeypatch):

@@ -51,7 +51,7 @@ def queues(rows: range, queries: int, grain: Grain, sharing_cost: float) -> Iter
 
     `sharing_cost` is what a query loses if more than one thread works on it.
     """
-    owners = max(1, min(pool.thread_count(), int(queries * sharing_cost / (len(rows) * grain.row_cost))))
+    owners = min(pool.thread_count(), 1 + int(queries * sharing_cost / (len(rows) * grain.row_cost)))
     step_pairs = step_size(len(rows) * queries, grain.pair_cost + owners * grain.row_cost / queries)
     # Where one block is too much for a step, a queue takes its queries a slice at a time.
     slices = max(1, min(grain.rows, len(rows)) * queries // (owners * step_pairs))
