@@ -7,16 +7,24 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import exact_search, footprint, measuring, race
+from benchmarks import exact_search, footprint, measuring, preparing, race, sparse_search
 from gougu.kernels import isa, pool
 
-SUITES = {"Exact search": exact_search, "Measuring": measuring}
+SUITES = {
+    "Exact search": exact_search,
+    "Measuring": measuring,
+    "Sparse search": sparse_search,
+    "Preprocessing and files": preparing,
+}
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKER = "<!-- Everything below is written by `python3 run.py bench`. -->"
 
 
 def _machine() -> str:
-    packages = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scipy", "faiss-cpu", "scikit-learn"))
+    packages = ", ".join(
+        f"{name} {version(name)}"
+        for name in ("numba", "numpy", "scipy", "polars", "faiss-cpu", "scikit-learn", "similaripy", "sparse_dot_topn")
+    )
     return (
         f"Measured on {pool.thread_count()} threads of a `{isa.host().cpu}` CPU, with the `{isa.in_use().name}` "
         f"tile. Python {platform.python_version()}, {packages}."

@@ -1,6 +1,6 @@
 """Matrices, `normalize` and single pairs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -19,14 +19,9 @@ def _sides(name: str, count: int) -> tuple[np.ndarray, np.ndarray]:
     return load(name)[:count], load(name)[count : 2 * count]
 
 
-def _either_of(*truths: np.ndarray) -> Callable[[np.ndarray], float]:
-    """For a race whose yardstick computes something else than gougu does."""
-    return lambda values: max(oracle.agreement(values, truth) for truth in truths)
-
-
 def _product_matrix(name: str, metric: str) -> Entrants:
     X, Y = _sides(name, 5000)
-    accuracy = _either_of(oracle.distances(X, Y, metric), -oracle.distances(X, Y, "dot"))
+    accuracy = oracle.either_of(oracle.distances(X, Y, metric), -oracle.distances(X, Y, "dot"))
     return Entrants(lambda: gg.distances(X, Y, metric=metric), {"bare sgemm": lambda: X @ Y.T}, accuracy)
 
 
@@ -43,7 +38,7 @@ def _manhattan_matrix(name: str) -> Entrants:
 def _minkowski_matrix(name: str, p: float) -> Entrants:
     X, Y = _sides(name, 2000)
     rivals = {"our Manhattan": lambda: gg.distances(X, Y, metric="manhattan")}
-    accuracy = _either_of(oracle.distances(X, Y, "minkowski", p=p), oracle.distances(X, Y, "cityblock"))
+    accuracy = oracle.either_of(oracle.distances(X, Y, "minkowski", p=p), oracle.distances(X, Y, "cityblock"))
     return Entrants(lambda: gg.distances(X, Y, metric=gg.minkowski(p)), rivals, accuracy)
 
 

@@ -1,5 +1,7 @@
 """Float64 distances from NumPy and SciPy, against which every entrant's answer is checked."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -24,3 +26,8 @@ def recall(ids: np.ndarray, truth: np.ndarray) -> float:
 
 def agreement(values: np.ndarray, truth: np.ndarray) -> float:
     return float(np.isclose(values[: len(truth)], truth, rtol=1e-5, atol=1e-5).mean())
+
+
+def either_of(*truths: np.ndarray) -> Callable[[np.ndarray], float]:
+    """For a race whose yardstick computes something else than gougu does."""
+    return lambda values: max(agreement(values, truth) for truth in truths)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gougu.kernels import isa, pool
-from gougu.search import scan, scorer, screen
+from gougu.search import scan, screen
 
 settings.register_profile(
     "gougu", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -38,7 +38,7 @@ def always_tiles(monkeypatch):
     monkeypatch.setattr(scan, "packing_cost", lambda dims: 0)
     monkeypatch.setattr(scan, "STEP", 1e5)
     monkeypatch.setattr(scan, "_MOST_BATCH_QUERIES", 100)
-    monkeypatch.setattr(scorer, "SHORTEST_STEP", 2e4)
+    monkeypatch.setattr(pool, "SHORTEST_STEP", 2e4)
     monkeypatch.setattr(screen, "_BLOCK_BYTES", 8192)
 
 

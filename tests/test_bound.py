@@ -30,7 +30,7 @@ def bounds(rows, queries, tile, monkeypatch, regions=()):
 def assert_enclosed(low, high, keys, distances, label):
     with np.errstate(all="ignore"):
         key = distances * keys.query_scale * keys.data_scale + keys.shift
-        key = key * key / 2 if keys.squared else key
+        key = key * key / 2 if keys.power == 2 else key
         escaped = (key <= low) | (key >= high)
     assert not escaped.any(), label
 
@@ -83,6 +83,6 @@ def test_the_longest_coded_rows_do_not_overflow(instruction_set, monkeypatch):
 
 
 def test_a_cutoff_is_never_below_its_key(random):
-    keys = scan.KeyMap(1.0, 2.0**-7, 0.0, True)
+    keys = scan.KeyMap(1.0, 2.0**-7, 0.0, 2.0)
     for distance in 10 ** random.uniform(-30, 18, 500):
         assert Fraction(float(keys.key_above(distance))) >= (Fraction(distance) / 2**7) ** 2 / 2

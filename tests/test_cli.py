@@ -11,7 +11,7 @@ import pytest
 
 import gougu as gg
 from gougu import example
-from gougu.files import tables
+from gougu.files import destination
 from gougu.kernels import isa
 from tests import data
 from tests.processes import python
@@ -88,9 +88,9 @@ def test_a_reader_that_leaves_early_causes_no_complaint():
     ("arguments", "message"),
     [
         ("missing.npy", "missing.npy: No such file"),
-        ("text.npy", "text.npy is not a whole .npy file"),
-        ("cut.npy", "cut.npy is not a whole .npy file"),
-        ("objects.npy", "objects.npy is not a whole .npy file"),
+        ("text.npy", "text.npy: it is not a whole .npy file"),
+        ("cut.npy", "cut.npy: it is not a whole .npy file"),
+        ("objects.npy", "objects.npy: it is not a whole .npy file"),
         ("data.npy bad.npy -o out.csv", "queries row 1 holds NaN"),
         ("data.npy -o data.npy", "data.npy is also an input"),
         ("data.npy -o out.doc", "end it with .csv"),
@@ -114,7 +114,7 @@ def test_a_mistake_gets_one_line_and_leaves_no_file(arguments, message, tmp_path
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     def write_and_fail():
-        with tables.replacing(tmp_path / "data.npy") as file:
+        with destination.replacing(tmp_path / "data.npy") as file:
             file.write(b"half")
             raise OSError("disk full")
 

@@ -19,15 +19,21 @@ if TYPE_CHECKING:
         paired_distances,
         similarities,
     )
+    from gougu.api.quantiles import distance_quantiles
     from gougu.api.results import Neighbors, Pairs
     from gougu.api.search import duplicate_groups, knn, within
+    from gougu.api.space import Space
+    from gougu.files.vectors import Vectors, read_vectors
     from gougu.space.metrics import Metric, minkowski
 
 __all__ = [
     "Metric",
     "Neighbors",
     "Pairs",
+    "Space",
+    "Vectors",
     "cosine_to_euclidean",
+    "distance_quantiles",
     "distances",
     "duplicate_groups",
     "euclidean_to_cosine",
@@ -35,12 +41,13 @@ __all__ = [
     "minkowski",
     "normalize",
     "paired_distances",
+    "read_vectors",
     "similarities",
     "within",
 ]
 
 # Importing the compiler takes half a second, so each name is imported when it is first used.
-_HOMES = "space.metrics", "api.results", "api.measure", "api.search"
+_HOMES = "space.metrics", "api.space", "api.measure", "api.search", "api.quantiles", "files.vectors"
 
 if not TYPE_CHECKING:
 

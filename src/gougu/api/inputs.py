@@ -1,36 +1,95 @@
 """Takes what callers hold as rows, copying only if it must, and names what is wrong when it cannot."""
 
+import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gougu.search.scorer import Array, NotFiniteError
+from gougu.kernels.rows import AnyRows, Array, NotFiniteError, working_type
+from gougu.kernels.sparse import Sparse
 
 MOST_ROWS = 2**32 - 1  # the collectors keep row numbers in 32 bits
 MOST_DIMS = 2**24
+MOST_SPARSE_DIMS = 2**32 - 1
 
 
 @dataclass(frozen=True)
 class Input:
     name: str  # the argument's, for messages
-    rows: Array  # 2-D
+    rows: AnyRows  # 2-D
     is_single: bool  # it was given as one vector, so the result drops its axis
+    names: tuple[Any, ...] = ()  # of a frame's columns
+    is_old_sparse_matrix: bool = False
+
+    def shaped_like_it(self, rows: AnyRows) -> Any:
+        """Rows that were made from these, in the form that these came in."""
+        if not isinstance(rows, Sparse):
+            return rows[0] if self.is_single else rows
+        from scipy.sparse import csr_matrix
+
+        matrix: Any = rows.to_scipy().copy()  # its indices may be the caller's
+        return (
+            matrix.reshape(rows.dims) if self.is_single else csr_matrix(matrix) if self.is_old_sparse_matrix else matrix
+        )
+
+    def as_sparse_beside(self, other: "Input") -> "Input":
+        """Sparse, and of the type that holds both sides."""
+        dtype = working_type(self.rows, other.rows)
+        if isinstance(self.rows, Sparse):
+            return (
+                self
+                if self.rows.dtype == dtype
+                else replace(self, rows=self.rows.with_values(self.rows.rows.values.astype(dtype)))
+            )
+        from scipy.sparse import csr_array
+
+        require_finite(self)
+        return replace(self, rows=Sparse.of(csr_array(self.rows.astype(dtype, copy=False)), dtype))
 
 
 def as_input(name: str, value: Any) -> Input:
+    if hasattr(type(value), "tocsr"):
+        return _as_sparse_input(name, value)
     array = _as_numbers(name, value)
     if array.ndim not in (1, 2):
         remedy = "flatten each item with reshape(len(x), -1)" if array.ndim else "wrap it in a list"
         raise ValueError(f"{name} must be a vector or a table of rows, but has {array.ndim} axes; {remedy}")
     rows = array[None] if array.ndim == 1 else array
-    if rows.shape[1] == 0:
+    _check_shape(name, rows.shape, MOST_DIMS)
+    names = tuple(value.columns) if hasattr(type(value), "columns") else ()
+    return Input(name, rows, array.ndim == 1, names if len(set(names)) == rows.shape[1] else ())
+
+
+def _check_shape(name: str, shape: tuple[int, ...], most_dims: int) -> None:
+    if shape[1] == 0:
         raise ValueError(f"{name} has no dimensions; give a set with no rows as an array of shape (0, dimensions)")
-    if rows.shape[0] > MOST_ROWS or rows.shape[1] > MOST_DIMS:
-        raise ValueError(f"{name} has shape {rows.shape}; the limit is {MOST_ROWS:,} rows of {MOST_DIMS:,} values")
-    return Input(name, rows, array.ndim == 1)
+    if shape[0] > MOST_ROWS or shape[1] > most_dims:
+        raise ValueError(f"{name} has shape {shape}; the limit is {MOST_ROWS:,} rows of {most_dims:,} values")
+
+
+def _as_sparse_input(name: str, value: Any) -> Input:
+    from scipy.sparse import csr_array, spmatrix
+
+    if value.dtype.kind not in "biuf" or value.ndim > 2:
+        raise ValueError(f"{name} must be a table of real numbers, not {value.ndim} axes of {value.dtype}")
+    table = value.reshape(1, -1) if value.ndim == 1 else value
+    _check_shape(name, table.shape, MOST_SPARSE_DIMS)
+    dtype = np.float32 if np.can_cast(value.dtype, np.float32) else np.float64
+    try:
+        # Entries that repeat are summed, which narrow integers would not survive.
+        matrix = csr_array(table.astype(dtype, copy=False))
+        matrix.check_format()  # kernels trust the indices
+    except ValueError as error:
+        raise ValueError(f"{name} is a damaged sparse matrix ({error}); build it again") from None
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    given = Input(name, Sparse.of(matrix, dtype), value.ndim == 1, is_old_sparse_matrix=isinstance(value, spmatrix))
+    require_finite(given)
+    return given
 
 
 def as_collection(name: str, value: Any) -> Input:
@@ -46,14 +105,26 @@ def as_collection(name: str, value: Any) -> Input:
 
 def as_partner(name: str, value: Any, other: Input) -> Input:
     """Rows that are to be compared with `other`."""
-    given = as_input(name, value)
-    dims, wanted = given.rows.shape[1], other.rows.shape[1]
-    if dims != wanted:
+    return aligned(as_input(name, value), other.name, other.rows.shape[1], other.names)
+
+
+def aligned(given: Input, other: str, dims: int, names: tuple[Any, ...]) -> Input:
+    """With the other's columns: as many, and in its order if they have the same names."""
+    if given.rows.shape[1] != dims:
         raise ValueError(
-            f"{name} has {dims} dimensions from row 0 on, but {other.name} has {wanted}; "
+            f"{given.name} has {given.rows.shape[1]} dimensions from row 0 on, but {other} has {dims}; "
             "make both with the same model or columns, with one vector to a row"
         )
-    return given
+    if given.names == names or set(given.names) != set(names) or isinstance(given.rows, Sparse):
+        return given
+    place = {name: at for at, name in enumerate(given.names)}
+    return replace(given, rows=given.rows[:, [place[name] for name in names]], names=names)
+
+
+def require_count(name: str, value: int) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < 1:
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+    return int(value)
 
 
 def _as_numbers(name: str, value: Any) -> Array:
@@ -79,8 +150,6 @@ def _unwrapped(name: str, value: Any) -> Any:
     """Deals with what `np.asarray` would refuse or misread."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         return np.where(np.ma.getmaskarray(value), np.nan, np.ma.getdata(value))
-    if hasattr(value, "tocsr"):
-        raise ValueError(f"{name} is a sparse matrix, and only dense rows are supported; call toarray()")
     if hasattr(type(value), "detach"):  # a tensor, which may track gradients or be of a type that NumPy lacks
         narrow = value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16"
         return value.detach().float() if narrow else value.detach()
@@ -116,18 +185,29 @@ def _cells(row: Any) -> Any:
     return row if isinstance(row, list | tuple) else [row]
 
 
+def _first_not_finite(rows: AnyRows) -> tuple[int, int, float] | None:
+    if isinstance(rows, Sparse):
+        starts, columns, values = rows.rows
+        for at in np.flatnonzero(~np.isfinite(values))[:1]:
+            return int(np.searchsorted(starts, at, side="right")) - 1, columns[at], values[at]
+        return None
+    step = max(1, (1 << 20) // rows.shape[1])
+    for start in range(0, len(rows), step):
+        finite = np.isfinite(rows[start : start + step])
+        if not finite.all():
+            row, column = np.argwhere(~finite)[0]
+            return start + row, column, rows[start + row, column]
+    return None
+
+
 def require_finite(*inputs: Input | None) -> None:
     for given in filter(None, inputs):
-        step = max(1, (1 << 20) // given.rows.shape[1])
-        for start in range(0, len(given.rows), step):
-            finite = np.isfinite(given.rows[start : start + step])
-            if not finite.all():
-                row, column = np.argwhere(~finite)[0]
-                value = given.rows[start + row, column]
-                raise ValueError(
-                    f"{given.name} row {start + row} holds {'NaN' if np.isnan(value) else 'infinity'} in column "
-                    f"{column}; drop or repair such rows (np.isfinite(x).all(axis=1) marks the good ones)"
-                )
+        if found := _first_not_finite(given.rows):
+            row, column, value = found
+            raise ValueError(
+                f"{given.name} row {row} holds {'NaN' if np.isnan(value) else 'infinity'} in column "
+                f"{given.names[column] if given.names else int(column)!r}; drop or repair such rows"
+            )
 
 
 @contextmanager

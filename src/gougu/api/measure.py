@@ -9,6 +9,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from gougu.api.inputs import (
+    Input,
     as_input,
     as_partner,
     naming_bad_rows,
@@ -16,19 +17,20 @@ from gougu.api.inputs import (
     require_finite,
     require_representable,
 )
+from gougu.api.space import AnyMetric, Space, base_metric, prepared
 from gougu.kernels.layout import Output
-from gougu.kernels.rows import working_type
+from gougu.kernels.rows import Array, working_type
+from gougu.kernels.sparse import Sparse
 from gougu.search.matrix import matrix
-from gougu.search.scorer import Array, paired, vector_scorer
-from gougu.search.unit import unit_rows
-from gougu.space.metrics import Metric, as_metric
+from gougu.search.scorer import EVERY_ROW, paired, vector_scorer
+from gougu.search.unit import sparse_unit_rows, unit_rows
 
 # Similarities from half precision overshoot their range by about this much.
 _OVERSHOOT = 0.01
 
 
-def normalize(X: ArrayLike) -> Array:
-    """A copy of `X`, (n, d) or (d,), with every row at unit length. Zero rows stay zero.
+def normalize(X: Any) -> Any:
+    """A copy of `X`, (n, d) or (d,), with every row at unit length. Zero rows stay zero, and sparse ones sparse.
 
     The copy is float32 if that holds every value of `X`'s type, and float64 if not.
 
@@ -37,11 +39,11 @@ def normalize(X: ArrayLike) -> Array:
     """
     given = as_input("X", X)
     with naming_bad_rows(given):
-        unit = unit_rows(given.rows)
-    return unit[0] if given.is_single else unit
+        unit = sparse_unit_rows(given.rows) if isinstance(given.rows, Sparse) else unit_rows(given.rows)
+    return given.shaped_like_it(unit)
 
 
-def distances(X: ArrayLike, Y: ArrayLike | None = None, *, metric: str | Metric = "euclidean") -> Any:
+def distances(X: Any, Y: Any = None, *, metric: AnyMetric = "euclidean") -> Any:
     """The distance from each row of `X` (n, d) to each of `Y` (m, d), as (n, m). Smaller is nearer.
 
     Without `Y`, `X` is compared with itself. A 1-D argument drops its axis, so two vectors give a float.
@@ -53,23 +55,25 @@ def distances(X: ArrayLike, Y: ArrayLike | None = None, *, metric: str | Metric 
     2.0
     """
     distance = _between_vectors(X, Y, metric)
-    return _matrix(X, Y, as_metric(metric), "distances") if distance is None else distance
+    return _matrix(X, Y, metric, "distances") if distance is None else distance
 
 
-def similarities(X: ArrayLike, Y: ArrayLike | None = None, *, metric: str | Metric = "cosine") -> Any:
+def similarities(X: Any, Y: Any = None, *, metric: AnyMetric = "cosine") -> Any:
     """As `distances`, but larger is nearer: the cosine, the dot product, or else 1 / (1 + distance).
 
     >>> similarities([[3, 4], [0, 0]], [1, 0]).tolist()
     [0.6, 0.0]
     """
-    distance, chosen = _between_vectors(X, Y, metric), as_metric(metric)
-    return _matrix(X, Y, chosen, "similarities") if distance is None else chosen.formula.similarity(distance)
+    distance = _between_vectors(X, Y, metric)
+    return (
+        _matrix(X, Y, metric, "similarities") if distance is None else base_metric(metric).formula.similarity(distance)
+    )
 
 
 _vector_scorers: dict[tuple[Any, ...], Callable[[Array, Array], float]] = {}
 
 
-def _between_vectors(u: Any, v: Any, metric: str | Metric) -> float | None:
+def _between_vectors(u: Any, v: Any, metric: AnyMetric) -> float | None:
     """The short way, for two plain float vectors. The general one's checks alone take longer than this."""
     if type(u) is not ndarray or type(v) is not ndarray:
         return None
@@ -77,16 +81,19 @@ def _between_vectors(u: Any, v: Any, metric: str | Metric) -> float | None:
     try:
         score = _vector_scorers[form]
     except (KeyError, TypeError):
+        if isinstance(metric, Space):
+            return None
         if u.dtype not in (np.float32, np.float64) or v.dtype != u.dtype or not u.strides == v.strides == (u.itemsize,):
             return None
-        score = _vector_scorers[form] = vector_scorer(as_metric(metric).formula, u.dtype)
+        score = _vector_scorers[form] = vector_scorer(base_metric(metric).formula, u.dtype)
     distance = score(u, v)
     return distance if -math.inf < distance < math.inf else None
 
 
-def _matrix(X: ArrayLike, Y: ArrayLike | None, metric: Metric, output: Output) -> Any:
+def _matrix(X: Any, Y: Any, metric: AnyMetric, output: Output) -> Any:
     left = as_input("X", X)
-    right = left if Y is None or Y is X else as_partner("Y", Y, left)
+    left, other = prepared(metric, left, None if Y is None or Y is X else as_partner("Y", Y, left))
+    right, formula = other or left, base_metric(metric).formula
     dtype = np.dtype(np.float64) if left.is_single and right.is_single else working_type(left.rows, right.rows)
     if not (len(left.rows) and len(right.rows)):
         require_finite(left, right)
@@ -94,16 +101,16 @@ def _matrix(X: ArrayLike, Y: ArrayLike | None, metric: Metric, output: Output) -
     else:
         others = None if right is left else right.rows
         with naming_bad_rows(left, right):
-            entries = matrix(left.rows, others, metric.formula, output, dtype)
+            entries = matrix(left.rows, others, formula, output, dtype)
             if entries is None and dtype == np.float32:
-                entries = matrix(left.rows, others, metric.formula, output, np.dtype(np.float64))
+                entries = matrix(left.rows, others, formula, output, np.dtype(np.float64))
     if entries is None:
         raise overflow_error()
     result = entries[0 if left.is_single else slice(None), 0 if right.is_single else slice(None)]
     return result if result.ndim else float(result)
 
 
-def paired_distances(X: ArrayLike, Y: ArrayLike, *, metric: str | Metric | Sequence[str | Metric]) -> Any:
+def paired_distances(X: Any, Y: Any, *, metric: AnyMetric | Sequence[AnyMetric]) -> Any:
     """The exact distance from row i of `X` to row i of `Y`, both (n, d), as (n,).
 
     A list of metrics gives a column for each. A 1-D argument is paired with every row of the other.
@@ -112,7 +119,7 @@ def paired_distances(X: ArrayLike, Y: ArrayLike, *, metric: str | Metric | Seque
     [[5.0, 7.0], [0.0, 0.0]]
     """
     several = isinstance(metric, Sequence) and not isinstance(metric, str)
-    metrics = [as_metric(each) for each in (metric if several else [metric])]  # type: ignore[arg-type, union-attr]
+    metrics: Any = metric if several else [metric]
     if not metrics:
         raise ValueError("metric is an empty list; name at least one")
     left = as_input("X", X)
@@ -122,13 +129,24 @@ def paired_distances(X: ArrayLike, Y: ArrayLike, *, metric: str | Metric | Seque
             f"X has {len(left.rows)} rows and Y has {len(right.rows)}, so they do not pair up; "
             "use distances to compare every row with every row"
         )
-    with naming_bad_rows(left, right):
-        sides = np.broadcast_arrays(left.rows, right.rows)
-        columns = [require_representable(paired(sides[0], sides[1], each.formula)) for each in metrics]
+    columns = [_paired(left, right, each) for each in metrics]
     result = np.column_stack(columns) if several else columns[0]
     if left.is_single and right.is_single:
         return result[0] if several else float(result[0])
     return result
+
+
+def _paired(X: Input, Y: Input, metric: AnyMetric) -> Array:
+    left, right = prepared(metric, X, Y)
+    assert right
+    count = len(right.rows if left.is_single else left.rows)
+    if not count:
+        require_finite(left, right)
+    ids = [np.zeros(count, np.int64) if side.is_single else EVERY_ROW for side in (left, right)]
+    with naming_bad_rows(left, right):
+        return require_representable(
+            paired(left.rows, right.rows, base_metric(metric).formula, (ids[0], ids[1]), count)
+        )
 
 
 def cosine_to_euclidean(s: ArrayLike) -> Any:

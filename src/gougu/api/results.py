@@ -24,5 +24,9 @@ class Pairs:
     distances: NDArray[np.float64]
     similarities: NDArray[np.float64]
 
+    @staticmethod
+    def none() -> "Pairs":
+        return Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))
+
     def __len__(self) -> int:
         return len(self.left)

@@ -1,29 +1,30 @@
 """Exact search."""
 
-import numbers
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gougu.api.inputs import (
     Input,
     as_collection,
     as_partner,
     naming_bad_rows,
+    require_count,
     require_finite,
     require_representable,
 )
 from gougu.api.results import Neighbors, Pairs
-from gougu.search import groups, nearest, threshold
+from gougu.api.space import AnyMetric, base_metric, prepared
+from gougu.kernels.rows import Ids
+from gougu.search import dedupe, groups, nearest, threshold
 from gougu.search.scan import Progress
-from gougu.search.scorer import Ids
-from gougu.space.metrics import Metric, as_metric
 
 
-def _inputs(data: ArrayLike, queries: ArrayLike | None) -> tuple[Input, Input | None, int, int]:
+def _inputs(data: Any, queries: Any, metric: AnyMetric) -> tuple[Input, Input | None, int, int]:
     """Both inputs, the number of queries, and the number of rows that each may match."""
     rows = as_collection("data", data)
-    asked = None if queries is None else as_partner("queries", queries, rows)
+    rows, asked = prepared(metric, rows, None if queries is None else as_partner("queries", queries, rows))
     count, eligible = (len(asked.rows), len(rows.rows)) if asked else (len(rows.rows), max(len(rows.rows) - 1, 0))
     if not (count and eligible):  # no scan will read the rows
         require_finite(rows, asked)
@@ -36,11 +37,11 @@ def _done(progress: Progress | None) -> None:
 
 
 def knn(
-    data: ArrayLike,
-    queries: ArrayLike | None = None,
+    data: Any,
+    queries: Any = None,
     *,
     k: int = 10,
-    metric: str | Metric,
+    metric: AnyMetric,
     progress: Progress | None = None,
 ) -> Neighbors:
     """The `k` nearest rows of `data` (n, d) to each of `queries` (m, d) or (d,), exactly.
@@ -52,11 +53,10 @@ def knn(
     >>> found.ids.tolist(), found.distances.tolist(), found.similarities.tolist()
     ([[0, 2]], [[0.0, 1.0]], [[1.0, 0.5]])
     """
-    chosen = as_metric(metric)
-    if not isinstance(k, numbers.Integral) or isinstance(k, bool) or k < 1:
-        raise ValueError(f"k must be a whole number, 1 or more, not {k!r}")
-    rows, asked, count, eligible = _inputs(data, queries)
-    k = min(int(k), eligible)
+    chosen = base_metric(metric)
+    k = require_count("k", k)
+    rows, asked, count, eligible = _inputs(data, queries, metric)
+    k = min(k, eligible)
     if count and k:
         with naming_bad_rows(rows, asked):
             ids, distances = nearest.nearest(rows.rows, asked.rows if asked else None, k, chosen.formula, progress)
@@ -69,10 +69,10 @@ def knn(
 
 
 def within(
-    data: ArrayLike,
-    queries: ArrayLike | None = None,
+    data: Any,
+    queries: Any = None,
     *,
-    metric: str | Metric,
+    metric: AnyMetric,
     max_distance: float | None = None,
     min_similarity: float | None = None,
     progress: Progress | None = None,
@@ -86,9 +86,9 @@ def within(
     >>> pairs.left.tolist(), pairs.right.tolist()
     ([0, 1], [2, 2])
     """
-    chosen = as_metric(metric)
+    chosen = base_metric(metric)
     limit = chosen.max_distance(max_distance, min_similarity)
-    rows, asked, count, eligible = _inputs(data, queries)
+    rows, asked, count, eligible = _inputs(data, queries, metric)
     if count and eligible:
         with naming_bad_rows(rows, asked):
             left, right, distances = threshold.within(
@@ -101,9 +101,9 @@ def within(
 
 
 def duplicate_groups(
-    data: ArrayLike,
+    data: Any,
     *,
-    metric: str | Metric,
+    metric: AnyMetric,
     max_distance: float | None = None,
     min_similarity: float | None = None,
     progress: Progress | None = None,
@@ -115,10 +115,35 @@ def duplicate_groups(
     >>> duplicate_groups([[0], [9], [1], [2]], metric="euclidean", max_distance=1).tolist()
     [0, 1, 0, 0]
     """
-    chosen = as_metric(metric)
+    chosen = base_metric(metric)
     limit = chosen.max_distance(max_distance, min_similarity)
-    rows, _, count, eligible = _inputs(data, None)
+    rows, _, count, eligible = _inputs(data, None, metric)
     with naming_bad_rows(rows):
         labels = groups.groups(rows.rows, limit, chosen.formula, progress) if eligible else np.arange(count)
     _done(progress)
     return labels
+
+
+def stream_pairs(
+    data: Any, queries: Any, metric: AnyMetric, limit: float, progress: Progress | None = None
+) -> Iterator[Pairs]:
+    """The result of `within`, in order, in pieces of bounded size. Bad input is refused before the first."""
+    chosen = base_metric(metric)
+    rows, asked, count, eligible = _inputs(data, queries, metric)
+    require_finite(rows, asked)
+    if count and eligible:
+        for left, right, distances in threshold.stream(
+            rows.rows, asked.rows if asked else None, limit, chosen.formula, progress
+        ):
+            yield Pairs(left, right, require_representable(distances), chosen.similarities(distances))
+
+
+def repeats(data: Any, metric: AnyMetric, limit: float, progress: Progress | None = None) -> Pairs:
+    """The rows to drop (`right`), each within the limit of an earlier row that is kept (`left`, the nearest such)."""
+    chosen = base_metric(metric)
+    rows, _, _, eligible = _inputs(data, None, metric)
+    if not eligible:
+        return Pairs.none()
+    require_finite(rows)
+    right, left, distances = dedupe.dropped_rows(rows.rows, limit, chosen.formula, progress)
+    return Pairs(left, right, require_representable(distances), chosen.similarities(distances))

@@ -1,10 +1,11 @@
 """The `gougu` command. Each subcommand imports the library only when it runs, so that `--help` is quick."""
 
+import io
 import sys
 
 import typer
 
-from gougu.cli import console, example, info, search
+from gougu.cli import console, dedupe, example, info, options, pairs, search, thresholds
 
 app = typer.Typer(
     help="Exact vector similarity search.",
@@ -12,12 +13,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (search.search, example.example, info.info):
-    app.command()(command)
+for command in (search.search, pairs.pairs, dedupe.dedupe, thresholds.thresholds, example.example, info.info):
+    app.command()(options.with_groups(command))
 
 
 def main() -> None:
-    console.announce_compiling()
+    console.announce()
+    # What the terminal cannot show is escaped, rather than a reason to fail.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gougu")
     except (ValueError, OSError, MemoryError) as error:

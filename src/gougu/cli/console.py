@@ -2,11 +2,8 @@
 
 import logging
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -14,11 +11,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    import polars as pl
-
-_SHOWN_ROWS = 50
-_CSV_ROWS_AT_ONCE = 100_000
+_LONGEST_CELL = 200
 # Control characters, and those that reverse the direction of what follows.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -55,7 +48,9 @@ def _listen(name: str, handler: logging.Handler) -> None:
     logger.handlers = [handler]
 
 
-def announce_compiling() -> None:
+def announce() -> None:
+    """Say when the compiler is at work, and how a file was understood."""
+    _listen("gougu.files", _Notes())
     _listen("gougu.compile", _Notes("Compiling for this CPU. It takes a few seconds, and later runs reuse it."))
 
 
@@ -66,9 +61,14 @@ def be_verbose() -> None:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
     errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    with Progress(console=errors, transient=True, redirect_stdout=False, disable=not errors.is_terminal) as bar:
         task = bar.add_task(title, total=1)
         yield lambda share: bar.update(task, completed=share)
+
+
+def _shortened(cell: object) -> str:
+    text = "" if cell is None else f"{cell:.6g}" if isinstance(cell, float) else str(cell)
+    return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…"
 
 
 def show(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
@@ -76,24 +76,5 @@ def show(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequ
     for name in columns:
         table.add_column(plain(name), justify="right" if name in numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(plain(f"{cell:.6g}" if isinstance(cell, float) else cell) for cell in row))
+        table.add_row(*(plain(_shortened(cell)) for cell in row))
     Console().print(table)
-
-
-def deliver(table: "pl.DataFrame", output: Path | None) -> None:
-    """Into the file if there is one, as a readable table on a terminal, and as CSV into a pipe."""
-    if output:
-        from gougu.files.tables import write_table
-
-        write_table(table, output)
-    elif sys.stdout.isatty():
-        numeric = [name for name, dtype in table.schema.items() if dtype.is_numeric()]
-        show(table.columns, table.head(_SHOWN_ROWS).rows(), numeric)
-        if len(table) > _SHOWN_ROWS:
-            note(f"These are the first {_SHOWN_ROWS} of {len(table):,} rows. For all, add -o FILE or a pipe.")
-    else:
-        # Python does the writing, so that a reader which leaves early ends the command quietly.
-        for start in range(0, len(table) or 1, _CSV_ROWS_AT_ONCE):
-            text = table.slice(start, _CSV_ROWS_AT_ONCE).write_csv(include_header=start == 0)
-            sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()

@@ -15,14 +15,15 @@ def example(
     k: Annotated[int, typer.Option("-k", min=1, help="How many neighbours.")] = 3,
 ) -> None:
     """Search 300 English and Chinese texts that come with gougu."""
+    import numpy as np
+
     from gougu.example import VECTORS, texts
-    from gougu.files.vectors import read_array
 
     sentences = texts()
     matching = [row for row, text in enumerate(sentences) if containing.lower() in text.lower()]
     if not matching:
         raise ValueError(f"no example text contains {containing!r}; try another word, such as coffee")
-    found = gg.knn(read_array(VECTORS), k=k, metric="cosine")
+    found = gg.knn(np.load(VECTORS), k=k, metric="cosine")
     lines = [
         ("" if rank else sentences[query], f"{found.similarities[query, rank]:.2f}", sentences[row])
         for query in matching[:: -(-len(matching) // _SHOWN_TEXTS)]

@@ -1,28 +1,79 @@
-"""Options that the commands share."""
+"""Options that the commands share, in groups."""
 
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
-if TYPE_CHECKING:
-    from gougu.space.metrics import Metric
-
-MetricName = Annotated[
-    str,
-    typer.Option("--metric", "-m", help="cosine, dot, euclidean, manhattan, chebyshev, or minkowski with --p."),
-]
-Exponent = Annotated[float | None, typer.Option("--p", help="The exponent, for --metric minkowski.")]
+Data = Annotated[Path, typer.Argument(help="A file of vectors or texts, or a quoted pattern such as 'part-*.parquet'.")]
+Queries = Annotated[Path | None, typer.Argument(help="Another. Without it, the data is searched against itself.")]
 Output = Annotated[
     Path | None,
-    typer.Option("--output", "-o", help="Write to this .csv, .tsv, .parquet, .arrow or .jsonl file."),
+    typer.Option("--output", "-o", help="Write to this .csv, .tsv, .xlsx, .parquet, .arrow or .jsonl file."),
 ]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Say how the search is run.")]
+
+_reading = functools.partial(typer.Option, rich_help_panel="Reading")
+_measuring = functools.partial(typer.Option, rich_help_panel="Measuring")
 
 
-def chosen_metric(name: str, p: float | None) -> "Metric":
-    from gougu.space.metrics import as_metric, minkowski
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    vector: Annotated[
+        str | None, _reading(help="The vectors' column or array, or columns such as a,b or a:z or 'x*'.")
+    ] = None
+    id: Annotated[str | None, _reading(help="The ids' column, if it is not called id.")] = None
+    text: Annotated[str | None, _reading(help="Compare the texts in this column, by TF-IDF.")] = None
+    model: Annotated[str | None, _reading(help="Embed texts with this sentence-transformers model instead.")] = None
+    decimal: Annotated[Literal[".", ","] | None, _reading(help="The decimal mark, where 1,234 could be either.")] = None
+    verbose: Annotated[bool, _reading("--verbose", "-v", help="Say how the search is run.")] = False
 
-    if (name.lower() == "minkowski") != (p is not None):
-        raise ValueError("--metric minkowski and --p go together, as in: --metric minkowski --p 3")
-    return as_metric(name) if p is None else minkowski(p)
+
+@dataclasses.dataclass(frozen=True)
+class Measuring:
+    metric: Annotated[
+        str | None,
+        _measuring(
+            "--metric", "-m", help="cosine, dot, euclidean, manhattan, chebyshev or minkowski. Only text has a default."
+        ),
+    ] = None
+    p: Annotated[float | None, _measuring("--p", help="The exponent, for --metric minkowski.")] = None
+    clip: Annotated[
+        tuple[float, float] | None, _measuring(help="Clip columns at these quantiles, such as 0.01 0.99.")
+    ] = None
+    center: Annotated[Literal["rows", "columns"] | None, _measuring(help="Subtract their means.")] = None
+    scale: Annotated[Literal["zscore", "minmax"] | None, _measuring(help="Give columns a common scale.")] = None
+    group: Annotated[
+        list[str] | None,
+        _measuring(help="COLUMNS=WEIGHT: these columns' share of the distance. Repeat it for each group."),
+    ] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Threshold:
+    max_distance: Annotated[float | None, _measuring(help="The threshold, which is inclusive.")] = None
+    min_similarity: Annotated[float | None, _measuring(help="The threshold, as a similarity.")] = None
+
+    def __post_init__(self) -> None:
+        if (self.max_distance is None) == (self.min_similarity is None):
+            raise ValueError("give either --max-distance or --min-similarity; `gougu thresholds` helps to choose one")
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a parameter that is one of the groups above as an option of its own."""
+    own = inspect.signature(command).parameters.values()
+    groups = {each.name: each.annotation for each in own if each.annotation in (Reading, Measuring, Threshold)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        built = {name: group(**{field: given.pop(field) for field in fields[name]}) for name, group in groups.items()}
+        command(**given, **built)
+
+    flat = [part for each in own for part in (fields[each.name].values() if each.name in groups else [each])]
+    run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run

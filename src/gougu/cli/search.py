@@ -1,55 +1,44 @@
 """`gougu search`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import gougu as gg
 from gougu.cli import console, options
 
-if TYPE_CHECKING:
-    import polars as pl
 
-
-def _as_table(found: "gg.Neighbors") -> "pl.DataFrame":
+def search(
+    data: options.Data,
+    queries: options.Queries = None,
+    *,
+    k: Annotated[int, typer.Option("-k", min=1, help="How many neighbours.")] = 10,
+    query: Annotated[list[str] | None, typer.Option(help="Search for these words. It may be repeated.")] = None,
+    output: options.Output = None,
+    measuring: options.Measuring,
+    reading: options.Reading,
+) -> None:
+    """Find the true nearest neighbours of each query."""
     import numpy as np
     import polars as pl
 
-    queries, k = np.atleast_2d(found.ids).shape
-    return pl.DataFrame(
-        {
-            "query": np.repeat(np.arange(queries), k),
-            "rank": np.tile(np.arange(1, k + 1), queries),
-            "id": found.ids.ravel(),
-            "distance": found.distances.ravel(),
-            "similarity": found.similarities.ravel(),
-        }
-    )
+    from gougu.cli.job import load
+    from gougu.cli.output import columns_of, deliver, ids_of, measures, side_by_side
+    from gougu.files.tables import WRITERS
 
-
-def search(
-    data: Annotated[Path, typer.Argument(help="A .npy file with one vector to a row.")],
-    queries: Annotated[
-        Path | None, typer.Argument(help="Another. Without it, each row of the data is a query.")
-    ] = None,
-    *,
-    metric: options.MetricName,
-    p: options.Exponent = None,
-    k: Annotated[int, typer.Option("-k", min=1, help="How many neighbours.")] = 10,
-    output: options.Output = None,
-    verbose: options.Verbose = False,
-) -> None:
-    """Find the true nearest neighbours of each query."""
-    from gougu.files.tables import check_destination
-    from gougu.files.vectors import read_array
-
-    chosen = options.chosen_metric(metric, p)
-    inputs = [data, queries] if queries else [data]
-    if output:
-        check_destination(output, inputs)
-    if verbose:
-        console.be_verbose()
+    if queries and query:
+        raise ValueError("give a file of queries or --query, not both")
+    job = load(data, queries or query or None, reading, measuring, [(output, WRITERS)])
     with console.progress_bar("Searching") as progress:
-        found = gg.knn(*map(read_array, inputs), k=k, metric=chosen, progress=progress)
-    console.deliver(_as_table(found), output)
+        found = gg.knn(*job.sides, k=k, metric=job.metric, progress=progress)
+    count, k = found.ids.shape
+    asking, rows = np.repeat(np.arange(count), k), found.ids.ravel()
+    table = side_by_side(
+        ids_of(job.asked, asking, "query"),
+        pl.Series("rank", np.tile(np.arange(1, k + 1), count)),
+        ids_of(job.data, rows, "id"),
+        *measures(found.distances, found.similarities),
+        *columns_of(job.data, rows),
+        *columns_of(job.asked, asking, "query_"),
+    )
+    deliver([table], output)

@@ -1,16 +1,213 @@
-"""Reads vectors from files."""
+"""`read_vectors`."""
 
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tokenize import TokenError
+from typing import Any
 
 import numpy as np
+import polars as pl
 
-from gougu.search.scorer import Array
+from gougu.files import cells, choice, formats
+from gougu.files.contents import Contents
+from gougu.kernels.rows import Array
+
+logger = logging.getLogger("gougu.files")
+
+_TOTAL = r"(?i)^\s*((grand )?totals?|sum|summe|合计|总计):?\s*$"
 
 
-def read_array(path: Path) -> Array:
-    """The array in a .npy file, mapped rather than read. Nothing is unpickled."""
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    """A file's rows."""
+
+    vectors: Any  # (n, d): a NumPy array, which may be a read-only memory map, or a SciPy sparse matrix
+    table: pl.DataFrame  # every column of the file, in its order; none for a bare array
+    vector_names: tuple[str, ...]  # where the vectors came from
+    id_name: str | None
+    widths: tuple[int, ...] = ()  # how many dimensions each of `vector_names` gave
+
+    def __len__(self) -> int:
+        return len(self.table) if self.vectors is None else int(self.vectors.shape[0])
+
+    @property
+    def ids(self) -> Array:
+        """The id column, or else the row numbers."""
+        return np.arange(len(self)) if self.id_name is None else self.table[self.id_name].to_numpy()
+
+    @property
+    def columns(self) -> pl.DataFrame:
+        """The columns other than the ids and the vectors."""
+        taken = {self.id_name, *self.vector_names}
+        return self.table[:, [at for at, name in enumerate(self.table.columns) if name not in taken]]
+
+
+# Given a file's contents, returns the names of its vectors and of its ids.
+Chooser = Callable[[Contents], tuple[list[str], str | None]]
+
+
+def read_vectors(
+    path: str | os.PathLike[str],
+    *,
+    vector: str | Sequence[str] | None = None,
+    id: str | None = None,
+    decimal: cells.Decimal | None = None,
+) -> Vectors:
+    """The vectors in a file, or in all files that match a pattern, with their ids and other columns.
+
+    `vector` names the column or array that holds them, or several columns of numbers, and is needed only if there
+    is a choice. `id` names the ids, if they are not in a column called "id". `decimal` is "." or ",", for a text
+    file whose numbers could be read either way. docs/files.md lists the formats.
+    """
+
+    def choose(contents: Contents) -> tuple[list[str], str | None]:
+        id_name = choice.id_column(contents, id)
+        is_benchmark = vector is None and {"train", "test"} <= contents.arrays.keys()
+        return choice.vector_columns(contents, "train" if is_benchmark else vector, id_name), id_name
+
+    return read(Path(path), choose, decimal)
+
+
+def read_queries(path: Path, data: Vectors, decimal: cells.Decimal | None) -> Vectors:
+    """Queries are read from the same columns as the data, if they have them."""
+
+    def choose(contents: Contents) -> tuple[list[str], str | None]:
+        id_name, names = _id_like(contents, data), [*contents.arrays, *contents.table.columns]
+        if {"train", "test"} <= contents.arrays.keys():
+            return ["test"], id_name
+        if len(contents.arrays) == 1 or not any(choice.matching(name, names) for name in data.vector_names):
+            return choice.vector_columns(contents, None, id_name), id_name
+        return choice.vector_columns(contents, data.vector_names, id_name), id_name
+
+    return read(path, choose, decimal)
+
+
+def read_texts(path: Path, text: str, id: str | None, data: Vectors | None = None) -> tuple[Vectors, pl.Series]:
+    """A table that has no vectors yet, and the texts in one of its columns. Queries are given the `data`."""
+
+    def choose(contents: Contents) -> tuple[list[str], str | None]:
+        choice.one_column("--text", text, contents.table.columns)
+        return [], _id_like(contents, data) if data is not None else choice.id_column(contents, id)
+
+    found = read(path, choose, None)
+    column = found.table[choice.one_column("--text", text, found.table.columns)]
+    if column.dtype.is_nested():
+        raise ValueError(f"{path}: column {column.name!r} holds {column.dtype}, and --text needs text")
+    return found, column.cast(pl.String).fill_null("")
+
+
+def _id_like(contents: Contents, data: Vectors) -> str | None:
+    shared = data.id_name and choice.matching(data.id_name, contents.table.columns)
+    return choice.id_column(contents, data.id_name if shared else None)
+
+
+def read(pattern: Path, choose: Chooser, decimal: cells.Decimal | None) -> Vectors:
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+    paths, is_text = formats.shards(pattern), False
+    parts: list[Vectors] = []
+    for path in paths:
+        with formats.opened(path) as contents:
+            if len(paths) > 1 and contents.table.width and contents.table.is_empty():
+                continue
+            # The first shard's choice holds for all, so that no shard's columns come in another order.
+            chosen = _as_before(contents, parts[0]) if parts else choose(contents)
+            parts.append(_take(contents, *chosen, decimal))
+            _check_fits(parts[-1], parts[0])
+            is_text |= contents.is_text
+            if len(parts) == 1 and len(chosen[0]) > 1:
+                header = "" if contents.has_header else "it has no header; "
+                logger.info("%s: %sthe vectors are the columns %s", path, header, choice.listed(chosen[0]))
+    if not parts:
+        raise ValueError(f"the files that match {pattern} have no rows")
+    return _joined(parts, is_text)
+
+
+def _as_before(contents: Contents, first: Vectors) -> tuple[list[str], str | None]:
+    id_name = first.id_name and choice.id_column(contents, first.id_name)
+    return choice.vector_columns(contents, first.vector_names, id_name) if first.vector_names else [], id_name
+
+
+def _take(contents: Contents, names: list[str], id_name: str | None, decimal: cells.Decimal | None) -> Vectors:
+    table = contents.table
+    if id_name and contents.is_text:
+        table = table.with_columns(table[id_name].str.strip_chars())
+    if arrays := [name for name in names if name in contents.arrays]:
+        if len(names) > 1:
+            raise ValueError(f"--vector must name one array, not {choice.listed(names)}")
+        vectors = contents.arrays[arrays[0]]()
+        if vectors.ndim not in (1, 2) or vectors.dtype.kind not in "biuf":
+            raise ValueError(f"it holds {vectors.dtype} of shape {vectors.shape}, where rows of real numbers belong")
+        vectors = vectors.reshape(1, -1) if vectors.ndim == 1 else vectors
+        return Vectors(vectors, table, tuple(names), id_name, vectors.shape[1:])
+    if table.is_empty():
+        raise ValueError("it has no rows")
+    if not names:
+        return Vectors(None, table, (), id_name)
+
+    whole = [
+        name for name in names if not cells.holds_numbers(table[name], True) and cells.holds_vectors(table[name], True)
+    ]
+    for name in names:
+        if name not in whole and not (table[name].dtype == pl.String or cells.holds_numbers(table[name], False)):
+            raise ValueError(f"column {name!r} holds {table[name].dtype}, where numbers or vectors belong")
+    numbers = (
+        cells.numbers(table[[name for name in names if name not in whole]], decimal)
+        if names != whole
+        else pl.DataFrame()
+    )
+    _refuse_totals(table, numbers)
+    if not whole:
+        vectors = numbers.with_columns(pl.selectors.decimal().cast(pl.Float64)).to_numpy(order="c")
+        widths = (1,) * len(names)
+    else:
+        blocks = [cells.vectors(table[name]) if name in whole else numbers[name].to_numpy()[:, None] for name in names]
+        vectors = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+        widths = tuple(block.shape[1] for block in blocks)
+    return Vectors(
+        vectors,
+        table.with_columns(map(cells.whole_if_possible, numbers)) if contents.is_text else table,
+        tuple(names),
+        id_name,
+        widths,
+    )
+
+
+def _refuse_totals(table: pl.DataFrame, numbers: pl.DataFrame) -> None:
+    labelled = any(column.str.contains(_TOTAL).any() for column in table.tail(1).select(pl.col(pl.String)))
+    if labelled and numbers.width:
+        values = numbers.cast(pl.Float64).to_numpy()
+        if np.allclose(values[:-1].sum(axis=0), values[-1], rtol=1e-3):
+            raise ValueError(f"row {len(table) - 1} holds the totals of the rows above it; delete that row")
+
+
+def _check_fits(part: Vectors, first: Vectors) -> None:
+    if part.vectors is not None and part.vectors.shape[1] != first.vectors.shape[1]:
+        raise ValueError(f"it has {part.vectors.shape[1]} dimensions, but the first shard has {first.vectors.shape[1]}")
+    if set(part.table.columns) != set(first.table.columns):
+        raise ValueError(f"its columns are {choice.listed(part.table.columns)}, unlike the first shard's")
+
+
+def _joined(parts: list[Vectors], is_text: bool) -> Vectors:
+    first, blocks = parts[0], [part.vectors for part in parts]
     try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, OverflowError, TokenError) as error:
-        raise ValueError(f"{path} is not a whole .npy file of numbers ({error}); write it with np.save") from None
+        table = (
+            pl.concat([part.table[:, first.table.columns] for part in parts], how="vertical_relaxed")
+            if first.table.width
+            else first.table
+        )
+    except pl.exceptions.PolarsError as error:
+        raise ValueError(f"the shards' columns are of different types ({error})") from None
+    if is_text:
+        table = table.with_columns(cells.retyped(column) for column in table if column.dtype == pl.String)
+    if len(parts) == 1 or first.vectors is None:
+        vectors = first.vectors
+    elif all(isinstance(block, np.ndarray) for block in blocks):
+        vectors = np.concatenate(blocks)
+    else:
+        from scipy.sparse import vstack
+
+        vectors = vstack(blocks, format="csr")
+    return replace(first, vectors=vectors, table=table)

@@ -36,7 +36,7 @@ def _build() -> str:
     package = Path(__file__).parents[1]
     settings = sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK
     digest = hashlib.sha256(repr(settings).encode())
-    for source in sorted([*package.glob("kernels/*.py"), *package.glob("search/*.py")]):
+    for source in sorted([*package.glob("kernels/*.py"), *package.glob("space/*.py"), *package.glob("search/*.py")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

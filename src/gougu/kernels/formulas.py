@@ -12,8 +12,10 @@ from gougu.kernels.vector import Value, larger, multiply_add, overloaded, smalle
 
 Distances = TypeVar("Distances", Value, NDArray[Any], float)
 
+_SLICE = 1 << 15
+
 # A float64 sum in this range has lost nothing that matters to underflow, and two of them can be multiplied.
-_SMALLEST_SAFE, _LARGEST_SAFE = 2.0**-500, 2.0**500
+SMALLEST_SAFE, LARGEST_SAFE = 2.0**-500, 2.0**500
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,13 @@ class Formula:
         if self.family == "minkowski":
             return 1 / (1 + distance)
         return (1 if self.family == "cosine" else 0) - distance
+
+    def write_similarities(self, distances: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
+        """A slice at a time, so that no temporary is as large as the result. Both arrays are C-ordered."""
+        for start in range(0, distances.size, _SLICE):
+            part = slice(start, start + _SLICE)
+            out.reshape(-1)[part] = self.similarity(distances.reshape(-1)[part])
+        return out
 
     def add_column(self, total: Value, a: Value, b: Value) -> Value:
         return self.add_gap(total, a - b) if self.family == "minkowski" else multiply_add(a, b, total)
@@ -76,7 +85,7 @@ class Formula:
 
 
 def in_safe_range(total: Value) -> Value:
-    return (total > _SMALLEST_SAFE) & (total < _LARGEST_SAFE)
+    return (total > SMALLEST_SAFE) & (total < LARGEST_SAFE)
 
 
 def clip_cosine_distance(distance: Value) -> Value:

@@ -86,7 +86,9 @@ _methods: dict[str, dict[type, Callable[..., Any]]] = {}
 
 
 def with_methods(cls: Class) -> Class:
-    """Let kernels call a NamedTuple's methods. Methods that share a name must share their parameters."""
+    """Let kernels call a NamedTuple's methods. Those that share a name must share their parameters, and no
+    NamedTuple may have a field of that name.
+    """
     for name, method in vars(cls).items():
         if inspect.isfunction(method) and not name.startswith("_"):
             if name not in _methods:
@@ -130,6 +132,12 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
         return code.call(code.inttoptr(values[0], routine.as_pointer()), flat)
 
     return types.float64(address, arguments), emit
+
+
+@kernel
+def run_routine(address: int, arguments: tuple[Any, ...]) -> float:
+    """`call`, from Python."""
+    return call(address, arguments)
 
 
 @_intrinsic

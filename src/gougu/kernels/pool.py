@@ -1,6 +1,7 @@
 """The threads that kernels run on. None of Numba's threading layers survives both threads and `fork`."""
 
 import itertools
+import math
 import os
 import threading
 from collections import deque
@@ -13,11 +14,24 @@ from typing import TypeVar
 Task = TypeVar("Task")
 
 
+# Work is cut into pieces of about this many nanoseconds: long beside the interpreter's share of each, and
+# short enough to share out evenly and to heed Ctrl-C.
+STEP = 4e6
+SHORTEST_STEP = 2e5
+
+
 def thread_count() -> int:
     """The cores that this process may use, or `OMP_NUM_THREADS` if that is fewer."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cores, int(asked) or cores) if asked.isdecimal() else cores
+
+
+def step_size(count: int, cost: float) -> int:
+    """How many of `count` items, at `cost` nanoseconds each, make a piece of work."""
+    total = count * cost
+    even_share = total / (4 * thread_count()) if total > SHORTEST_STEP else 0
+    return math.ceil(min(max(even_share, SHORTEST_STEP), STEP) / cost)
 
 
 class _Helpers:

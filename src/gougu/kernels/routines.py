@@ -26,6 +26,8 @@ Real: TypeAlias = Annotated[Any, "number", np.float64]
 Address: TypeAlias = Annotated[Any, "array", np.uint8]  # to a kernel, an integer
 Bytes: TypeAlias = Annotated[Any, "array", np.uint8]
 Float32s: TypeAlias = Annotated[Any, "array", np.float32]
+Float64s: TypeAlias = Annotated[Any, "array", np.float64]
+Uint32s: TypeAlias = Annotated[Any, "array", np.uint32]
 Int64s: TypeAlias = Annotated[Any, "array", np.int64]
 
 Source = Callable[..., Value | None]

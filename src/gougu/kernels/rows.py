@@ -2,15 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gougu.kernels.routines import Address, Int
+from gougu.kernels.sparse import Sparse
 from gougu.kernels.vector import Pointer, Value, constant, gather, loop, smaller, when, where
 
+Array: TypeAlias = NDArray[Any]
+Ids: TypeAlias = NDArray[np.int64]
+AnyRows: TypeAlias = Array | Sparse
+
 OCTET = 8  # columns are read eight at a time
+
+
+class NotFiniteError(Exception):
+    """Some row holds NaN or infinity. Kernels notice that for free; finding the first is left to the caller."""
 
 
 class Rows(NamedTuple):
@@ -22,11 +31,11 @@ class Rows(NamedTuple):
     column_stride: Int
 
 
-def rows_of(array: NDArray[Any]) -> Rows:
+def rows_of(array: Array) -> Rows:
     return Rows(array.ctypes.data, array.shape[1], *array.strides)
 
 
-def working_type(*arrays: NDArray[Any]) -> np.dtype[Any]:
+def working_type(*arrays: AnyRows) -> np.dtype[Any]:
     """float32 if that holds every value of the arrays' types, else float64."""
     return np.result_type(np.float32, *(array.dtype for array in arrays))
 
@@ -39,7 +48,7 @@ class Element:
     contiguous: bool  # whether each row's values are side by side
 
     @staticmethod
-    def of(array: NDArray[Any]) -> "Element":
+    def of(array: Array) -> "Element":
         dtype = np.dtype(np.uint8) if array.dtype.kind == "b" else array.dtype
         return Element(dtype, array.strides[1] == array.itemsize or array.shape[1] == 1)
 
@@ -81,6 +90,14 @@ def reader(rows: Rows, element: Element, row: Value, dtype: DTypeLike) -> Reader
 
     widen = _widen_half if element.dtype == np.float16 else lambda values: values
     return lambda octet: widen(load(octet)).astype(dtype)
+
+
+def write(target: Pointer, octet: Octet, values: Value) -> None:
+    """Store an octet of a contiguous row, in the target's type."""
+    if octet.present is None:
+        target[octet.first] = values.astype(target.dtype)
+    else:
+        (target + octet.first).store_where(octet.present, values.astype(target.dtype))
 
 
 def prefetch(rows: Rows, element: Element, row: Value, column: Value) -> None:

@@ -249,6 +249,9 @@ class Pointer:
     def cast(self, dtype: DTypeLike) -> Pointer:
         return Pointer(self.raw, dtype)
 
+    def if_else(self, condition: Value, other: Pointer) -> Pointer:
+        return Pointer(builder.get().select(condition.raw, self.raw, other.cast(self.dtype).raw), self.dtype)
+
     def load(self, lanes: int) -> Value:
         raw = builder.get().load(self._as_pointer_to(llvm_type(self.dtype, lanes)), align=1)
         return Value(raw, self.dtype)
@@ -291,20 +294,25 @@ def zeros(dtype: DTypeLike, lanes: int) -> Variable:
     return Variable(constant(None, dtype, lanes))
 
 
-def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
+def repeat_while(condition: Callable[[], Value]) -> Iterator[None]:
     """Emit a loop. The body of the Python `for` runs once, to write the body of that loop."""
     code = builder.get()
-    counter = Variable(as_value(start))
     test, body, done = (code.append_basic_block(name) for name in ("test", "body", "done"))
     code.branch(test)
     code.position_at_end(test)
-    index = counter.value
-    code.cbranch((index < stop).raw, body, done).set_weights([64, 1])
+    code.cbranch(condition().raw, body, done).set_weights([64, 1])
     code.position_at_end(body)
-    yield index
-    counter.value = index + step
+    yield
     code.branch(test)
     code.position_at_end(done)
+
+
+def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
+    """Emit a loop over `range(start, stop, step)`."""
+    counter = Variable(as_value(start))
+    for _ in repeat_while(lambda: counter.value < stop):
+        yield counter.value
+        counter.value += step
 
 
 @contextmanager

@@ -23,8 +23,8 @@ from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import with_methods
 from gougu.kernels.layout import FLOAT_RUN, Frame, Slack, Tile
 from gougu.kernels.powers import POWER_ERROR
-from gougu.kernels.rows import OCTET, working_type
-from gougu.search.scorer import EVERY_ROW, Array, Ids, NotFiniteError
+from gougu.kernels.rows import OCTET, Array, Ids, NotFiniteError, working_type
+from gougu.search.scorer import EVERY_ROW
 
 _SAMPLE_ROWS = 64
 _U = 2.0**-24  # float32's rounding
@@ -36,15 +36,21 @@ class KeyMap(NamedTuple):
     query_scale: float = 1.0
     data_scale: float = 1.0
     shift: float = 0.0
-    squared: bool = False
+    power: float = 1.0  # any other power is halved as well
 
     def key_above(self, distance: float) -> np.float32:
         """A float32 that is no less than the key of this distance."""
         key = distance * self.query_scale * self.data_scale + self.shift
-        if self.squared:
-            key *= abs(key) / 2
+        if self.power != 1:
+            key = (key * key if self.power == 2 else np.power(key, self.power)) / 2
         key = max(key, -(2.0**127))
         return np.float32(key + abs(key) * 2.0**-22 + 2.0**-120)
+
+
+@np.errstate(over="ignore")
+def cutoff_at(keys: KeyMap, distance: float) -> np.float32:
+    """`key_above`, from Python."""
+    return keys.key_above(distance)
 
 
 def spread_out(count: int, among: int) -> Ids:
@@ -139,7 +145,7 @@ class Geometry:
             self.keys = KeyMap(self._asked.scale, self._rows.scale, _dot(self._asked.centre, self._rows.centre))
         else:
             scale = 1.0 if tile.formula.family == "cosine" else self._rows.scale
-            self.keys = KeyMap(1.0, scale, 0.0, tile.formula.p == 2)
+            self.keys = KeyMap(1.0, scale, 0.0, 2.0 if tile.formula.p == 2 else 1.0)
 
     def _placement(self, rows: Array, working: np.dtype[np.floating]) -> _Placement:
         tile, origin = self._tile, np.zeros(self._dims)

@@ -5,20 +5,25 @@ import math
 import numpy as np
 
 from gougu.kernels.formulas import Formula
+from gougu.kernels.rows import AnyRows, Array, Ids
+from gougu.kernels.sparse import Sparse
 from gougu.search.bound import spread_out
-from gougu.search.scorer import EVERY_ROW, Array, Ids, paired
+from gougu.search.scorer import EVERY_ROW, paired
 
 _SAMPLE_ROWS = 1024
 
 
-def _fingerprints(data: Array, rows: Ids | None = None) -> Array:
+def _fingerprints(data: AnyRows, rows: Ids | None = None) -> Array:
     """A number that is the same for equal rows, and seldom for others."""
+    if isinstance(data, Sparse):
+        by_column = data.with_values(2 + np.sin(data.rows.columns, dtype=data.dtype))
+        return paired(by_column, data, Formula("dot"))
     weights = np.random.default_rng(0).uniform(1, 2, data.shape[1])
     pairs = None if rows is None else (rows, rows)
     return paired(np.broadcast_to(weights, data.shape), data, Formula("dot"), pairs)
 
 
-def surplus(data: Array, keep: int) -> tuple[Ids, Ids]:
+def surplus(data: AnyRows, keep: int) -> tuple[Ids, Ids]:
     """Rows that have `keep` earlier copies or more, and for each of them the last of those `keep`."""
     prints = _fingerprints(data)
     order = np.argsort(prints, kind="stable")

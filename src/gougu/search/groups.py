@@ -7,9 +7,12 @@ import numpy as np
 
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import acquire, helper, kernel, release, with_methods
-from gougu.search import copies, regions
-from gougu.search.scan import Progress, Scan
-from gougu.search.scorer import Array, Ids, Scorer
+from gougu.kernels.rows import AnyRows, Array, Ids
+from gougu.search import copies
+from gougu.search.bound import cutoff_at
+from gougu.search.plan import scan_for
+from gougu.search.scan import Progress
+from gougu.search.scorer import Scores
 
 
 @helper
@@ -36,16 +39,20 @@ class Forest(NamedTuple):
     def cutoff(self, query: int) -> np.float32:
         return self.key
 
-    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
+    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None:
         if _root(self.parents, query) != _root(self.parents, row):
             self.accept(query, row, scorer.distance(query, row, row))
 
-    def accept(self, query: int, row: int, distance: float) -> None:
+    def accept(self, query: int, row: int, distance: float) -> bool:
         if distance <= self.limit:
             acquire(self.lock, 0)
             one, other = _root(self.parents, query), _root(self.parents, row)
             self.parents[max(one, other)] = min(one, other)
             release(self.lock, 0)
+        return distance <= self.limit
+
+    def settle(self, scorer: Scores, query: int) -> None:
+        pass
 
 
 @kernel
@@ -60,14 +67,13 @@ def _number_groups(parents: Ids) -> None:
             parents[row] = parents[parents[row]]
 
 
-def groups(data: Array, limit: float, formula: Formula, progress: Progress | None) -> Ids:
+def groups(data: AnyRows, limit: float, formula: Formula, progress: Progress | None) -> Ids:
     # Two copies of a row stand for them all. One would not do: a row need not be within the limit of its
     # copy (a zero row under cosine, a short one under dot), and the two show whether it is.
     surplus, second = copies.surplus(data, 2)
     subset = copies.without(surplus, len(data))
-    divided = regions.divide(data, subset, len(data) - len(surplus), formula)
-    scan = Scan(data, None, formula, subset=subset, regions=divided, skip_diagonal=True, progress=progress)
-    forest = Forest(limit, scan.cutoff_at(limit), np.arange(len(data)), np.zeros(1, np.uint8))
+    scan = scan_for(data, None, formula, subset=subset, skip_diagonal=True, progress=progress)
+    forest = Forest(limit, cutoff_at(scan.keys, limit), np.arange(len(data)), np.zeros(1, np.uint8))
     scan.run(lambda: nullcontext(forest))
 
     parents = forest.parents

@@ -1,7 +1,7 @@
 """Heaps and selection, in place, on keys that carry ids."""
 
 from gougu.kernels.jit import helper, subroutine
-from gougu.search.scorer import Array
+from gougu.kernels.rows import Array
 
 
 @helper

@@ -7,16 +7,17 @@ import numpy as np
 
 from gougu.kernels.jit import bits_within, call, helper, kernel, lowest_bit
 from gougu.kernels.layout import ERROR, REACH, SLACK, Frame, Packed
-from gougu.kernels.rows import OCTET, Rows
+from gougu.kernels.rows import OCTET, Array, Ids
 from gougu.kernels.tiles import Strip
-from gougu.search.scorer import SCORED, Array, Ids, Scorer, row_at
+from gougu.search.scorer import SCORED, Scorer, Scores, row_at
 from gougu.search.tasks import Stop, Task
 
 
 class Collector(Protocol):
     def cutoff(self, query: int) -> np.float32: ...
-    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None: ...
-    def accept(self, query: int, row: int, distance: float) -> None: ...
+    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None: ...
+    def accept(self, query: int, row: int, distance: float) -> bool: ...
+    def settle(self, scorer: Scores, query: int) -> None: ...
 
 
 class Pairing(NamedTuple):
@@ -48,16 +49,6 @@ class Workspace(NamedTuple):
 
 
 @helper
-def _pack(packer: Packer, rows: Rows, packed: Packed, start: int, stop: int) -> None:
-    call(packer.routine, (rows, packer.frame, packed, start, stop, packer.scratch))
-
-
-@kernel
-def pack_queries(packer: Packer, rows: Rows, packed: Packed, start: int, stop: int) -> None:
-    _pack(packer, rows, packed, start, stop)
-
-
-@helper
 def _dealt(at: int, rows: int) -> int:
     """Which of a block's rows comes at this position. Memory is twice as fast when read in eight streams."""
     length = rows // OCTET
@@ -65,7 +56,7 @@ def _dealt(at: int, rows: int) -> int:
 
 
 @helper
-def _is_wanted(pairing: Pairing, query: int, row: int) -> bool:
+def is_wanted(pairing: Pairing, query: int, row: int) -> bool:
     return not ((pairing.upper_half and row < query) or (pairing.skip_diagonal and row == query))
 
 
@@ -97,7 +88,7 @@ def _offer_marked(
             if at >= rows:
                 break
             row, low = work.block.ids[at], strip.bounds[lane, at]
-            if not _is_wanted(pairing, query, row):
+            if not is_wanted(pairing, query, row):
                 continue
             margin = reach * terms[ERROR, at] + error * terms[REACH, at] + slack + terms[SLACK, at]
             asker, found = query, row
@@ -119,7 +110,7 @@ def scan_with_tiles(
         for at in range(rows):
             row = block.ids[at] = row_at(pairing.subset, first_row + (_dealt(at, rows) if work.in_streams else at))
             strip.row_cutoffs[at] = collector.cutoff(row) if pairing.mutual else -math.inf
-        _pack(work.packer, scorer.data, block, 0, rows)
+        call(work.packer.routine, (scorer.data, work.packer.frame, block, 0, rows, work.packer.scratch))
         for first in range(task.first_query, task.stop_query, work.tile_queries):
             if pairing.upper_half and queries.ids[first] > block.ids[rows - 1]:
                 break
@@ -143,7 +134,7 @@ def scan_exactly(queries: Ids, task: Task, pairing: Pairing, collector: Collecto
         row, upcoming_row = row_at(pairing.subset, at), row_at(pairing.subset, at + 4)
         for position in range(task.first_query, task.stop_query):
             asker, found = queries[position], row
-            if _is_wanted(pairing, asker, found):
+            if is_wanted(pairing, asker, found):
                 distance = scorer.distance(asker, found, upcoming_row)
                 for _ in range(1 + pairing.mutual):
                     collector.accept(asker, found, distance)

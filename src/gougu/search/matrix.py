@@ -11,8 +11,11 @@ from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import kernel, with_methods
 from gougu.kernels.layout import Output
+from gougu.kernels.rows import AnyRows, Array
+from gougu.kernels.sparse import Sparse
 from gougu.search.scan import Scan
-from gougu.search.scorer import Array, Scorer
+from gougu.search.scorer import Scores
+from gougu.search.sparse_scan import SparseScan
 
 _NARROW = 32  # with fewer rows than this a tile is mostly padding, so the two sides change places
 _BAND = 64  # the side of a square that is mirrored within the first-level cache
@@ -26,13 +29,17 @@ class Matrix(NamedTuple):
     def cutoff(self, query: int) -> np.float32:
         return np.float32(math.inf)
 
-    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
+    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None:
         self.accept(query, row, scorer.distance(query, row, row))
 
-    def accept(self, query: int, row: int, distance: float) -> None:
+    def accept(self, query: int, row: int, distance: float) -> bool:
         self.entries[query, row] = distance
         if math.isinf(self.entries[query, row]):
             self.overflowed[0] = True
+        return True
+
+    def settle(self, scorer: Scores, query: int) -> None:
+        pass
 
 
 @kernel
@@ -45,7 +52,7 @@ def _mirror(entries: Array, start: int, stop: int) -> None:
 
 
 def matrix(
-    queries: Array, data: Array | None, formula: Formula, output: Output, dtype: np.dtype[np.floating]
+    queries: AnyRows, data: AnyRows | None, formula: Formula, output: Output, dtype: np.dtype[np.floating]
 ) -> Array | None:
     """Each query against each row, or each other query. None if an entry is too large for `dtype`."""
     if data is not None and len(data) < min(len(queries), _NARROW):
@@ -54,9 +61,15 @@ def matrix(
     entries = np.empty((len(queries), len(queries if data is None else data)), dtype)
     collector = Matrix(entries, np.zeros(1, np.bool_))
     rows, asked = (queries, None) if data is None else (data, queries)
-    # Two threads that write along one line of a new matrix wait for the same pages.
-    scan = Scan(rows, asked, formula, matrix=entries, output=output)
-    scan.run(lambda: nullcontext(collector), sharing_cost=entries.strides[0] / 4)
+    if isinstance(rows, Sparse):
+        SparseScan(rows, asked, formula, for_matrix=True).run(lambda: nullcontext(collector))
+    else:
+        assert not isinstance(asked, Sparse)
+        scan = Scan(rows, asked, formula, matrix=entries, output=output)
+        # Two threads that write along one line of a new matrix wait for the same pages.
+        scan.run(lambda: nullcontext(collector), sharing_cost=entries.strides[0] / 4)
     if data is None:
         pool.run_in_slices(partial(_mirror, entries), len(entries), 4 * _BAND)
+    if isinstance(rows, Sparse) and output == "similarities":
+        formula.write_similarities(entries, entries)
     return None if collector.overflowed[0] else entries

@@ -15,10 +15,14 @@ import numpy as np
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import acquire, as_index, helper, kernel, release, subroutine, with_methods
-from gougu.search import copies, heap, regions
+from gougu.kernels.pool import step_size
+from gougu.kernels.rows import AnyRows, Array, Ids
+from gougu.kernels.sparse import Sparse
+from gougu.search import copies, heap
 from gougu.search.bound import KeyMap
-from gougu.search.scan import FEWEST_CODED_DIMS, Progress, Scan, memory_budget
-from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, paired, run_scoring, step_size
+from gougu.search.plan import AnyScan, scan_for
+from gougu.search.scan import FEWEST_CODED_DIMS, Progress, memory_budget
+from gougu.search.scorer import EVERY_ROW, Scorer, Scores, paired, run_scoring
 
 _NOBODY = np.iinfo(np.int64).max
 _CEILINGS, _WAITING = 0, 1
@@ -46,7 +50,7 @@ class Nearest(NamedTuple):
     def cutoff(self, query: int) -> np.float32:
         return self.cutoffs[query - self.first]
 
-    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
+    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None:
         room = self.waiting.shape[1]
         if room == 0 or not abs(high) < math.inf:
             self.accept(query, row, scorer.distance(query, row, row))
@@ -62,22 +66,31 @@ class Nearest(NamedTuple):
             _make_room(self, scorer, slot, False)
         release(self.locks, slot)
 
-    def accept(self, query: int, row: int, distance: float) -> None:
+    def accept(self, query: int, row: int, distance: float) -> bool:
         slot = query - self.first
-        if distance <= self.distances[slot, 0]:  # safe without the lock, since the top only ever falls
-            acquire(self.locks, slot)
-            _keep(self, slot, row, distance)
-            release(self.locks, slot)
+        if not distance <= self.distances[slot, 0]:  # safe without the lock, since the top only ever falls
+            return False
+        acquire(self.locks, slot)
+        kept = _keep(self, slot, row, distance)
+        release(self.locks, slot)
+        return kept
+
+    def settle(self, scorer: Scores, query: int) -> None:
+        """Only for a query that no other thread is working on."""
+        if self.waiting.shape[1] and self.counts[query - self.first, _WAITING]:
+            _make_room(self, scorer, query - self.first, True)
 
 
 @helper
-def _keep(nearest: Nearest, slot: int, row: int, distance: float) -> None:
+def _keep(nearest: Nearest, slot: int, row: int, distance: float) -> bool:
     distances, ids = nearest.distances[slot], nearest.ids[slot]
-    if heap.is_after(distances[0], ids[0], distance, row):
-        # The heap is built from its end, so most of the first k have no way to sink.
-        at = nearest.vacancies[slot] = max(nearest.vacancies[slot] - 1, 0)
-        heap.sink(distances, ids, len(ids), at, distance, row)
-        nearest.cutoffs[slot] = min(nearest.cutoffs[slot], nearest.keys.key_above(distances[0]))
+    if not heap.is_after(distances[0], ids[0], distance, row):
+        return False
+    # The heap is built from its end, so most of the first k have no way to sink.
+    at = nearest.vacancies[slot] = max(nearest.vacancies[slot] - 1, 0)
+    heap.sink(distances, ids, len(ids), at, distance, row)
+    nearest.cutoffs[slot] = min(nearest.cutoffs[slot], nearest.keys.key_above(distances[0]))
+    return True
 
 
 @helper
@@ -92,7 +105,7 @@ def _drop_those_out_of_reach(floors: Array, rows: Array, start: int, stop: int, 
 
 
 @subroutine
-def _make_room(nearest: Nearest, scorer: Scorer, slot: int, at_the_end: bool) -> None:
+def _make_room(nearest: Nearest, scorer: Scores, slot: int, at_the_end: bool) -> None:
     """Tighten the cut-off. If the waiting line is full, thin it; and if that is not enough, score it."""
     counts, k = nearest.counts[slot], nearest.ids.shape[1]
     if counts[_CEILINGS] >= k:
@@ -118,8 +131,7 @@ def _make_room(nearest: Nearest, scorer: Scorer, slot: int, at_the_end: bool) ->
 @kernel
 def _finish(nearest: Nearest, start: int, stop: int, scorer: Scorer) -> None:
     for slot in range(start, stop):
-        if nearest.waiting.shape[1]:
-            _make_room(nearest, scorer, slot, True)
+        nearest.settle(scorer, nearest.first + slot)
         heap.sort_heap(nearest.distances[slot], nearest.ids[slot])
 
 
@@ -166,29 +178,29 @@ def _tied_with_every_row(queries: Array, formula: Formula) -> Ids:
 
 
 def nearest(
-    data: Array, queries: Array | None, k: int, formula: Formula, progress: Progress | None
+    data: AnyRows, queries: AnyRows | None, k: int, formula: Formula, progress: Progress | None
 ) -> tuple[Ids, Array]:
     """Ids and distances, nearest first. There must be at least k rows that a query may match."""
     asked, itself = data if queries is None else queries, queries is None
     count, budget = len(asked), memory_budget(data) * 3 // 4
-    # Short rows are scored faster than they are kept waiting.
-    room = min(4 * k + 128, len(data) + 1) if data.shape[1] >= FEWEST_CODED_DIMS else 0
-    subset = copies.without_crowds(data, k + itself) if count >= 64 else EVERY_ROW
-    divided = regions.divide(data, subset, count, formula)
+    room, subset, shared_room = min(4 * k + 128, len(data) + 1), EVERY_ROW, None
+    if not isinstance(data, Sparse):
+        room *= data.shape[1] >= FEWEST_CODED_DIMS  # short rows are scored faster than they are kept waiting
+        subset = copies.without_crowds(data, k + itself) if count >= 64 else EVERY_ROW
+        shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
 
-    shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
     if shared_room is None:
-        scan = Scan(data, asked, formula, subset=subset, regions=divided, skip_diagonal=itself, progress=progress)
-        room = room if scan.tile else 0
+        scan = scan_for(data, asked, formula, subset=subset, skip_diagonal=itself, progress=progress)
+        room *= scan.has_bounds
         size = max(1, min(scan.batch_size(count), budget // _bytes_per_query(k, room)))
     else:
-        scan = Scan(data, None, formula, regions=divided, skip_diagonal=True, mutual=True, progress=progress)
-        room, size = shared_room if scan.tile else 0, count
+        scan = scan_for(data, None, formula, skip_diagonal=True, mutual=True, progress=progress)
+        room, size = shared_room * scan.has_bounds, count
 
     distances, ids = np.full((count, k), math.inf), np.full((count, k), _NOBODY)
     for start in range(0, count, size):
         part = range(start, min(start + size, count))
-        tied = _tied_with_every_row(asked[part.start : part.stop], formula)
+        tied = EVERY_ROW if isinstance(asked, Sparse) else _tied_with_every_row(asked[start : part.stop], formula)
         _search(scan, part, tied, _collector(part, scan.keys, distances, ids, room))
         if len(tied):
             first_rows, tied = np.arange(k), tied + start
@@ -197,7 +209,7 @@ def nearest(
     return ids, distances
 
 
-def _search(scan: Scan, part: range, settled: Ids, collector: Nearest) -> None:
+def _search(scan: AnyScan, part: range, settled: Ids, collector: Nearest) -> None:
     k, waits = collector.ids.shape[1], collector.waiting.shape[1] > 0
     collector.cutoffs[settled] = -math.inf
     scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * k, needed=5 * k)

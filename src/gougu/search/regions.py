@@ -7,10 +7,10 @@ cluster lie within the margin of each other, and none can be ruled out.
 import numpy as np
 
 from gougu.kernels.formulas import Formula
+from gougu.kernels.rows import Array, Ids
 from gougu.search.bound import spread_out
 from gougu.search.matrix import matrix
 from gougu.search.scan import choose_tile
-from gougu.search.scorer import Array, Ids
 from gougu.search.screen import pair_cost
 
 _SAMPLE_ROWS = 128

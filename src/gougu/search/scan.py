@@ -12,11 +12,12 @@ import numpy as np
 from gougu.kernels import isa, pool
 from gougu.kernels.formulas import Formula
 from gougu.kernels.layout import IN_PLACE_QUERIES, LONG_ROW, MOST_CODED_DIMS, Output, Tile
-from gougu.kernels.rows import working_type
+from gougu.kernels.pool import STEP
+from gougu.kernels.rows import AnyRows, Array, Ids, working_type
 from gougu.search import loops, tasks
 from gougu.search.bound import Geometry, KeyMap
 from gougu.search.loops import Collector, Pairing
-from gougu.search.scorer import EVERY_ROW, STEP, Array, Ids, run_scoring, scorer_for, scoring_cost
+from gougu.search.scorer import EVERY_ROW, as_ids, run_scoring, scorer_for, scoring_cost
 from gougu.search.screen import MOST_BLOCK_ROWS, Screen, Screens, packing_cost, panel_bytes
 from gougu.search.tasks import Grain, Task
 
@@ -33,7 +34,7 @@ _MOST_BATCH_QUERIES = 4096
 _SETUP_COST = 4e5
 
 
-def memory_budget(data: Array) -> int:
+def memory_budget(data: AnyRows) -> int:
     """The bytes that a search may use beside its results: half the data's size as float32, or 4 MB."""
     return max(2 * data.size, 4 << 20)
 
@@ -63,6 +64,18 @@ def choose_tile(
     if matrix is not None and matrix.dtype == np.float64:
         return tile("float64", output)
     return tile("float32", output, long_rows=matrix is not None and dims > LONG_ROW)
+
+
+class Meter:
+    """Adds up the work that is done, and reports its share on the thread that asked for it."""
+
+    def __init__(self, progress: Progress | None, total: float) -> None:
+        self._progress, self._total, self._done, self._caller = progress, total, 0.0, threading.get_ident()
+
+    def add(self, work: float) -> None:
+        self._done += work
+        if self._progress and threading.get_ident() == self._caller:
+            self._progress(min(self._done / self._total, 1.0))
 
 
 class Scan:
@@ -105,12 +118,8 @@ class Scan:
 
         logger.debug("%d queries, %d rows: %s", self.query_count, rows, self.tile or "every pair is scored")
 
-        self._progress, self._caller = progress, threading.get_ident()
-        self._pairs, self._pairs_done = self.query_count * rows / (2 if upper_half else 1), 0
-
-    @np.errstate(over="ignore")
-    def cutoff_at(self, distance: float) -> np.float32:
-        return self.keys.key_above(distance)
+        self.has_bounds = self.tile is not None
+        self._meter = Meter(progress, self.query_count * rows / (2 if upper_half else 1))
 
     def batch_size(self, queries: int) -> int:
         """An even share of the queries, small enough that its panels take a sixth of the budget."""
@@ -119,17 +128,19 @@ class Scan:
         batches = -(-queries // max(64, min(fitting, _MOST_BATCH_QUERIES)))
         return -(-queries // batches)
 
-    def run(self, lend_collector: Lender, part: range | None = None, sharing_cost: float = 0, needed: int = 0) -> None:
+    def run(
+        self, lend_collector: Lender, part: range | Ids | None = None, sharing_cost: float = 0, needed: int = 0
+    ) -> None:
         """Scan all queries, or those in `part`. Each step on each thread borrows a collector.
 
         `sharing_cost` is as in `tasks.queues`. `needed` is how many rows a query scores even behind a good screen.
         """
-        part = part or range(self.query_count)
+        part = range(self.query_count) if part is None else part
         subset = self._pairing.subset if self._pairing.upper_half else EVERY_ROW
         size = self.batch_size(len(part))
-        for start in part[::size]:
-            stop = min(start + size, part.stop)
-            ids = subset[start:stop] if len(subset) else np.arange(start, stop)
+        for start in range(0, len(part), size):
+            positions = as_ids(part[start : start + size])
+            ids = subset[positions] if len(subset) else positions
             for region, geometry in self._regions:
                 self._run_region(lend_collector, ids, region, geometry, sharing_cost, needed)
 
@@ -157,12 +168,7 @@ class Scan:
             if screen:
                 screen.scored += scored
                 screen.pairs += pairs
-            self._report(pairs)
+            self._meter.add(pairs)
             return rest
 
         pool.run(step, *tasks.queues(rows, len(ids), grain, sharing_cost))
-
-    def _report(self, pairs: int) -> None:
-        self._pairs_done += pairs
-        if self._progress and threading.get_ident() == self._caller:
-            self._progress(min(self._pairs_done / self._pairs, 1.0))

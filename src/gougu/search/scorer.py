@@ -3,32 +3,21 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gougu.kernels import exact, pool, routines
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import call, helper, kernel, with_methods
-from gougu.kernels.rows import Element, Rows, rows_of
-
-Array: TypeAlias = NDArray[Any]
-Ids: TypeAlias = NDArray[np.int64]
+from gougu.kernels.pool import step_size
+from gougu.kernels.rows import AnyRows, Array, Element, Ids, NotFiniteError, Rows, rows_of
+from gougu.kernels.sparse import Sparse, SparseRows
 
 # Stands for 0, 1, 2, ... where a list of rows is expected.
 EVERY_ROW: Ids = np.empty(0, np.int64)
 
-# Work is cut into pieces of about this many nanoseconds: long beside the interpreter's share of each, and
-# short enough to share out evenly and to heed Ctrl-C.
-STEP = 4e6
-SHORTEST_STEP = 2e5
-
 SCORED, NOT_FINITE = 0, 1  # a scorer's tally
-
-
-class NotFiniteError(Exception):
-    """Some row holds NaN or infinity. Kernels notice that for free; finding the first is left to the caller."""
 
 
 @helper
@@ -36,11 +25,19 @@ def row_at(ids: Ids, position: int) -> int:
     return ids[min(position, len(ids) - 1)] if len(ids) else position
 
 
+def as_ids(positions: range | Ids) -> Ids:
+    return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
+
+
+class Scores(Protocol):
+    def distance(self, query: int, row: int, upcoming_row: int) -> float: ...
+
+
 @with_methods
 class Scorer(NamedTuple):
     routine: int
-    queries: Rows
-    data: Rows
+    queries: Rows | SparseRows
+    data: Rows | SparseRows
     tally: Ids
 
     def distance(self, query: int, row: int, upcoming_row: int) -> float:
@@ -51,7 +48,13 @@ class Scorer(NamedTuple):
         return distance
 
 
-def scorer_for(queries: Array, data: Array, formula: Formula, as_similarity: bool = False) -> Scorer:
+def scorer_for(queries: AnyRows, data: AnyRows, formula: Formula, as_similarity: bool = False) -> Scorer:
+    """Both sides are dense, or both are sparse and of one type."""
+    if isinstance(queries, Sparse) and isinstance(data, Sparse):
+        routine = routines.address(exact.sparse_pair_distance, formula=formula, dtype=data.dtype)
+        return Scorer(routine, queries.rows, data.rows, EVERY_ROW)
+    assert not isinstance(queries, Sparse)
+    assert not isinstance(data, Sparse)
     elements = Element.of(queries), Element.of(data)
     routine = routines.address(exact.pair_distance, formula=formula, elements=elements, as_similarity=as_similarity)
     return Scorer(routine, rows_of(queries), rows_of(data), EVERY_ROW)
@@ -73,27 +76,29 @@ def scoring_cost(formula: Formula, dims: int) -> float:
     return 40 + (0.2 if formula.has_plain_power else 15) * dims
 
 
-def step_size(count: int, cost: float) -> int:
-    """How many of `count` items, at `cost` nanoseconds each, make a piece of work."""
-    even_share = count * cost / (4 * pool.thread_count())
-    return math.ceil(min(max(even_share, SHORTEST_STEP), STEP) / cost)
-
-
 @kernel
 def _score_pairs(queries: Ids, rows: Ids, out: Array, start: int, stop: int, scorer: Scorer) -> None:
     for pair in range(start, stop):
         out[pair] = scorer.distance(row_at(queries, pair), row_at(rows, pair), row_at(rows, pair + 2))
 
 
-def paired(queries: Array, data: Array, formula: Formula, pairs: tuple[Ids, Ids] | None = None) -> Array:
-    """The distance from each query to the row of the same number, or for each listed (query, row)."""
+def paired(
+    queries: AnyRows, data: AnyRows, formula: Formula, pairs: tuple[Ids, Ids] | None = None, count: int | None = None
+) -> Array:
+    """The distance from each query to the row of the same number, or for each listed (query, row).
+
+    Given the `count` of pairs, either list may be `EVERY_ROW`.
+    """
     scorer = scorer_for(queries, data, formula)
-    out = np.empty(len(pairs[0]) if pairs else len(data))
+    out = np.empty(count if count is not None else len(pairs[0]) if pairs else len(data))
 
     def score(start: int, stop: int) -> None:
         run_scoring(partial(_score_pairs, *(pairs or (EVERY_ROW, EVERY_ROW)), out, start, stop), scorer)
 
-    pool.run_in_slices(score, len(out), step_size(len(out), scoring_cost(formula, data.shape[1])))
+    # A step of the sparse routine takes one value, and longer than the dense one takes for eight.
+    dims = 20 * (queries.size // max(len(queries), 1) + data.size // max(len(data), 1))
+    cost = scoring_cost(formula, dims if isinstance(data, Sparse) else data.shape[1])
+    pool.run_in_slices(score, len(out), step_size(len(out), cost))
     return out
 
 

@@ -11,13 +11,15 @@ from functools import partial
 import numpy as np
 
 from gougu.kernels import in_place, packing, pool, routines, tiles
+from gougu.kernels.jit import run_routine
 from gougu.kernels.layout import TERMS, Packed, Tile, layout_for
-from gougu.kernels.rows import OCTET, Element, rows_of
+from gougu.kernels.pool import step_size
+from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of
 from gougu.kernels.tiles import Entries, Strip
 from gougu.search import loops
 from gougu.search.bound import Geometry
 from gougu.search.loops import Collector, Packer, Pairing, Workspace
-from gougu.search.scorer import Array, Ids, Scorer, step_size
+from gougu.search.scorer import Scorer
 from gougu.search.tasks import Grain, Stop, Task, round_up
 
 logger = logging.getLogger("gougu.search")
@@ -81,7 +83,7 @@ class Screen:
         frame, source = geometry.frame(tile, for_queries=True), rows_of(queries)
 
         def pack(start: int, stop: int) -> None:
-            loops.pack_queries(Packer(packer, frame, self._scratch()), source, self._queries, start, stop)
+            run_routine(packer, (source, frame, self._queries, start, stop, self._scratch()))
 
         pool.run_in_slices(pack, len(ids), round_up(step_size(len(ids), packing_cost(dims)), tile.queries))
 

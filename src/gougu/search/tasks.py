@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gougu.kernels import pool
-from gougu.search.scorer import step_size
+from gougu.kernels.pool import step_size
 
 
 class Task(NamedTuple):

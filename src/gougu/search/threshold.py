@@ -1,5 +1,6 @@
 """Every pair within a distance."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -9,12 +10,17 @@ import numpy as np
 from gougu.kernels import memory, pool
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import kernel, with_methods
-from gougu.search import heap, regions
-from gougu.search.scan import Progress, Scan
-from gougu.search.scorer import EVERY_ROW, Array, Ids, Scorer, paired, step_size
+from gougu.kernels.pool import step_size
+from gougu.kernels.rows import AnyRows, Array, Ids
+from gougu.search import heap
+from gougu.search.bound import cutoff_at
+from gougu.search.plan import AnyScan, scan_for
+from gougu.search.scan import Progress
+from gougu.search.scorer import Scores, paired
 
 _BYTES_PER_PAIR = 48  # as found, and again in order
 _ALWAYS_FITS = 1 << 20  # so few pairs are not worth asking how much memory is free
+_STREAMED_AT_ONCE = 1 << 21
 _HITS_AT_THE_LIMIT = 400  # how many pairs of the trial sample match, if the result would just fit
 
 
@@ -36,25 +42,29 @@ class Threshold(NamedTuple):
     def cutoff(self, query: int) -> np.float32:
         return self.key
 
-    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
+    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None:
         self.accept(query, row, scorer.distance(query, row, row))
 
-    def accept(self, query: int, row: int, distance: float) -> None:
+    def accept(self, query: int, row: int, distance: float) -> bool:
         if distance <= self.limit:
             at = self.size[0]
             self.found.queries[at], self.found.rows[at], self.found.distances[at] = query, row, distance
             self.size[0] = at + 1
+        return distance <= self.limit
+
+    def settle(self, scorer: Scores, query: int) -> None:
+        pass
 
 
 def _too_many(amount: str, pairs: float, most: int) -> MemoryError:
     return MemoryError(
         f"{amount} {pairs:,.0f} pairs meet this threshold, and the free memory holds {most:,}. Tighten the "
-        "threshold, pass the queries in batches, keep the nearest few with knn, or use duplicate_groups, "
+        "threshold, stream them to a file with `gougu pairs`, keep the nearest few with knn, or use duplicate_groups, "
         "which never builds the pairs"
     )
 
 
-def _refuse_early(data: Array, queries: Array | None, limit: float, formula: Formula, most: int) -> None:
+def _refuse_early(data: AnyRows, queries: AnyRows | None, limit: float, formula: Formula, most: int) -> None:
     """Estimate the result's size from random pairs. A near miss is left for the scan itself to find."""
     asked = data if queries is None else queries
     pairs = len(asked) * len(data) // (2 if queries is None else 1)
@@ -70,11 +80,11 @@ def _refuse_early(data: Array, queries: Array | None, limit: float, formula: For
 
 
 @kernel
-def _file_by_query(found: Found, ends: Ids, rows: Ids, distances: Array) -> None:
+def _file_by_query(found: Found, first: int, ends: Ids, rows: Ids, distances: Array) -> None:
     for pair in range(len(found.rows)):
-        at = ends[found.queries[pair]]
+        at = ends[found.queries[pair] - first]
         rows[at], distances[at] = found.rows[pair], found.distances[pair]
-        ends[found.queries[pair]] = at + 1
+        ends[found.queries[pair] - first] = at + 1
 
 
 @kernel
@@ -85,31 +95,28 @@ def _sort_each_query(ends: Ids, rows: Ids, distances: Array, start: int, stop: i
         heap.sort_heap(distances[first:last], rows[first:last])
 
 
-def in_order(pieces: list[Found], queries: int) -> tuple[Ids, Ids, Array]:
+def _in_order(pieces: list[Found], queries: range) -> tuple[Ids, Ids, Array]:
     """Join the pieces, by query and then nearest first. The list is emptied."""
-    counts = np.zeros(queries, np.int64)
+    counts = np.zeros(len(queries), np.int64)
     for piece in pieces:
-        np.add.at(counts, piece.queries, 1)
+        np.add.at(counts, piece.queries - queries.start, 1)
     total = int(counts.sum())
     ends, rows, distances = np.cumsum(counts) - counts, np.empty(total, np.int64), np.empty(total)
     while pieces:
-        _file_by_query(pieces.pop(), ends, rows, distances)
+        _file_by_query(pieces.pop(), queries.start, ends, rows, distances)
     # Pairs crowd on a few queries, so the slices are cut by pairs.
-    cuts = np.unique([0, *np.searchsorted(ends, range(0, total, step_size(total, 60))), queries]).tolist()
+    cuts = sorted({0, *np.searchsorted(ends, range(0, total, step_size(total, 60))).tolist(), len(queries)})
     pool.run(lambda i: _sort_each_query(ends, rows, distances, cuts[i], cuts[i + 1]), range(len(cuts) - 1))
-    return np.repeat(np.arange(queries), counts), rows, distances
+    return np.repeat(np.arange(queries.start, queries.stop), counts), rows, distances
 
 
-def within(
-    data: Array, queries: Array | None, limit: float, formula: Formula, progress: Progress | None
-) -> tuple[Ids, Ids, Array]:
-    """Queries, rows and distances."""
-    count = len(data if queries is None else queries)
-    most = max(memory.available() // _BYTES_PER_PAIR, 1) if count * len(data) > _ALWAYS_FITS else _ALWAYS_FITS
-    _refuse_early(data, queries, limit, formula, most)
-    divided = regions.divide(data, EVERY_ROW, count, formula)
-    scan = Scan(data, queries, formula, regions=divided, skip_diagonal=queries is None, progress=progress)
-    room = min(scan.most_scored_per_step, count * len(data))
+class _OverflowError(Exception):
+    pass
+
+
+def _collect(scan: AnyScan, part: range | Ids, rows: int, limit: float, most: float) -> list[Found]:
+    """The pairs of some queries, in no order, unless there are more than `most`."""
+    room, key = min(scan.most_scored_per_step, len(part) * rows), cutoff_at(scan.keys, limit)
     pieces: list[Found] = []
     total = 0
 
@@ -117,13 +124,55 @@ def within(
     def lend_collector() -> Iterator[Threshold]:
         nonlocal total
         found = Found(np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room))
-        collector = Threshold(limit, scan.cutoff_at(limit), found, np.zeros(1, np.int64))
+        collector = Threshold(limit, key, found, np.zeros(1, np.int64))
         yield collector
         if size := int(collector.size[0]):
             pieces.append(Found(*(column[:size].copy() for column in found)))
             total += size
             if total > most:
-                raise _too_many("more than", most, most)
+                raise _OverflowError
 
-    scan.run(lend_collector)
-    return in_order(pieces, scan.query_count)
+    scan.run(lend_collector, part)
+    return pieces
+
+
+def within(
+    data: AnyRows, queries: AnyRows | None, limit: float, formula: Formula, progress: Progress | None
+) -> tuple[Ids, Ids, Array]:
+    """Queries, rows and distances."""
+    asked = range(len(data if queries is None else queries))
+    most = max(memory.available() // _BYTES_PER_PAIR, 1) if len(asked) * len(data) > _ALWAYS_FITS else _ALWAYS_FITS
+    _refuse_early(data, queries, limit, formula, most)
+    scan = scan_for(data, queries, formula, skip_diagonal=queries is None, progress=progress)
+    try:
+        return _in_order(_collect(scan, asked, len(data), limit, most), asked)
+    except _OverflowError:
+        raise _too_many("more than", most, most) from None
+
+
+def stream(
+    data: AnyRows,
+    queries: AnyRows | None,
+    limit: float,
+    formula: Formula,
+    progress: Progress | None,
+    wanted: Array | None = None,
+) -> Iterator[tuple[Ids, Ids, Array]]:
+    """As `within`, in pieces of bounded size. Queries that `wanted` does not mark when their turn comes are skipped."""
+    scan = scan_for(data, queries, formula, skip_diagonal=queries is None)
+    count, start, size = scan.query_count, 0, 64
+    while start < count:
+        window = range(start, min(start + size, count))
+        part = window if wanted is None else start + np.flatnonzero(wanted[start : window.stop])
+        most = _STREAMED_AT_ONCE if len(part) > 1 else math.inf
+        try:
+            pairs = _in_order(_collect(scan, part, len(data), limit, most) if len(part) else [], window)
+        except _OverflowError:
+            size = max(1, size // 8)
+            continue
+        yield pairs
+        start = window.stop
+        if len(pairs[0]) < _STREAMED_AT_ONCE / 8:
+            size = min(4 * size, 4096)
+        if progress:
+            progress(1 - (1 - start / count) ** (2 if queries is None else 1))

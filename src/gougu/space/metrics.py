@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from gougu.kernels.formulas import Formula
 
-_SLICE = 1 << 15
-
 
 @dataclass(frozen=True, repr=False)
 class Metric:
@@ -24,12 +22,7 @@ class Metric:
         return self.name
 
     def similarities(self, distances: NDArray[np.float64]) -> NDArray[np.float64]:
-        """A slice at a time, so that no temporary is as large as the result."""
-        result = np.empty(distances.shape)
-        for start in range(0, distances.size, _SLICE):
-            part = slice(start, start + _SLICE)
-            result.reshape(-1)[part] = self.formula.similarity(distances.reshape(-1)[part])
-        return result
+        return self.formula.write_similarities(distances, np.empty(distances.shape))
 
     def max_distance(self, max_distance: float | None, min_similarity: float | None) -> float:
         """The one threshold that the caller gave, as the largest distance that meets it."""

@@ -1,0 +1,145 @@
+"""From the shared options to the rows and the metric that a command works on."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from gougu.api.space import AnyMetric, Space, base_metric
+from gougu.cli import console
+from gougu.cli.options import Measuring, Reading, Threshold
+from gougu.files import choice, formats
+from gougu.files.destination import check_destinations
+from gougu.files.vectors import Vectors, read_queries, read_texts, read_vectors
+from gougu.space.metrics import Metric, as_metric, minkowski
+
+if TYPE_CHECKING:
+    from gougu.text.model import Model
+    from gougu.text.tfidf import TfIdf
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Vectors
+    queries: Vectors | None
+    metric: AnyMetric
+
+    @property
+    def sides(self) -> tuple[Any, Any]:
+        return self.data.vectors, None if self.queries is None else self.queries.vectors
+
+    @property
+    def asked(self) -> Vectors:
+        return self.data if self.queries is None else self.queries
+
+    def limit(self, threshold: Threshold) -> float:
+        return base_metric(self.metric).max_distance(threshold.max_distance, threshold.min_similarity)
+
+
+def load(
+    data: Path,
+    queries: Path | Sequence[str] | None,
+    reading: Reading,
+    measuring: Measuring,
+    outputs: Sequence[tuple[Path | None, Collection[str]]],
+) -> Job:
+    """`queries` is a file, or typed texts. Whatever can be refused without reading the data is refused first."""
+    metric = _named_metric(measuring)
+    is_typed = not isinstance(queries, Path | None)
+    if metric is None and not (reading.text or reading.model):
+        raise ValueError("name the metric, as in --metric cosine; a wrong guess would give wrong neighbours")
+    if reading.text and reading.vector:
+        raise ValueError("give --text or --vector, not both")
+    if is_typed and not (reading.text or reading.model):
+        raise ValueError("--query needs --text COLUMN, or the --model that made the vectors")
+    if reading.model and not (reading.text or is_typed):
+        raise ValueError("--model needs texts to embed; add --text COLUMN")
+    inputs = [shard for path in (data, queries) if isinstance(path, Path) for shard in formats.shards(path)]
+    check_destinations(outputs, inputs)
+    if reading.verbose:
+        console.be_verbose()
+
+    if reading.text or reading.model:
+        rows, asked, suited = _embedded(data, queries, reading)
+        metric = metric or as_metric(suited)
+    else:
+        rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal)
+        asked = read_queries(queries, rows, reading.decimal) if isinstance(queries, Path) else None
+    assert metric
+    return Job(rows, asked, _with_preprocessing(metric, measuring, rows))
+
+
+def _named_metric(measuring: Measuring) -> Metric | None:
+    name, p = measuring.metric, measuring.p
+    if ((name or "").lower() == "minkowski") != (p is not None):
+        raise ValueError("--metric minkowski and --p go together, as in: --metric minkowski --p 3")
+    return minkowski(p) if p is not None else None if name is None else as_metric(name)
+
+
+def _embedder(model: str | None) -> "Model | TfIdf":
+    if model:
+        from gougu.text.model import Model
+
+        return Model(model)
+    from gougu.text.tfidf import TfIdf
+
+    return TfIdf()
+
+
+def _embedded(
+    data: Path, queries: Path | Sequence[str] | None, reading: Reading
+) -> tuple[Vectors, Vectors | None, str]:
+    """The data, the queries and the metric that suits their vectors."""
+    if reading.text:
+        rows, texts = read_texts(data, reading.text, reading.id)
+    else:
+        rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal)
+    asked, questions = None, pl.Series("query", queries if isinstance(queries, Sequence) else [], pl.String)
+    if isinstance(queries, Path):
+        assert reading.text
+        asked, questions = read_texts(queries, reading.text, None, rows)
+    elif queries:
+        asked = Vectors(None, questions.to_frame(), (), "query")
+
+    embedder = _embedder(reading.model)
+    if reading.text:
+        rows = replace(rows, vectors=embedder.documents(texts))
+    if asked is not None:
+        asked = replace(asked, vectors=embedder.queries(questions))
+        unknown = np.flatnonzero([] if reading.model else np.diff(asked.vectors.indptr) == 0)
+        if len(unknown) and not isinstance(queries, Path):
+            raise ValueError(f"no text has any word of {questions[int(unknown[0])]!r}; try other words, or --model")
+        if len(unknown):
+            console.note(f"{len(unknown):,} queries share no word with the data, so their neighbours mean nothing.")
+    return rows, asked, embedder.metric
+
+
+def _with_preprocessing(metric: Metric, measuring: Measuring, data: Vectors) -> AnyMetric:
+    if not (measuring.clip or measuring.center or measuring.scale or measuring.group):
+        return metric
+    groups = [_group(option, data) for option in measuring.group or []]
+    return Space(metric, clip=measuring.clip, center=measuring.center, scale=measuring.scale, groups=groups or None)
+
+
+def _group(option: str, data: Vectors) -> tuple[list[int], float]:
+    """Columns go by their names in the file, each of which may hold a whole vector, or by position."""
+    wanted, _, weight = option.rpartition("=")
+    names, dims = data.vector_names, data.vectors.shape[1]
+    ends = np.cumsum(data.widths)
+    if named := choice.matching(wanted, names):
+        columns = [at for name in map(names.index, named) for at in range(ends[name] - data.widths[name], ends[name])]
+    else:
+        columns = [int(at) for at in choice.matching(wanted, [str(at) for at in range(dims)])]
+    try:
+        share = float(weight)
+    except ValueError:
+        columns = []
+    if not columns:
+        raise ValueError(
+            f"--group {option} must be COLUMNS=WEIGHT, with positions such as 0:{dims - 1}, "
+            f"or names among: {choice.listed(names)}"
+        )
+    return columns, share

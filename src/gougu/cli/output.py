@@ -1,0 +1,58 @@
+"""A command's result, as a table, and where it goes."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import polars as pl
+
+from gougu.cli import console
+from gougu.files import tables
+from gougu.files.destination import replacing
+from gougu.files.grid import unique
+from gougu.files.vectors import Vectors
+from gougu.kernels.rows import Array, Ids
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 50, 10
+
+
+def ids_of(source: Vectors, rows: Ids, name: str) -> pl.Series:
+    return pl.Series(name, rows) if source.id_name is None else source.table[source.id_name].gather(rows).alias(name)
+
+
+def columns_of(source: Vectors, rows: Ids, prefix: str = "") -> list[pl.Series]:
+    return [column.gather(rows).alias(prefix + column.name) for column in source.columns]
+
+
+def measures(distances: Array, similarities: Array) -> list[pl.Series]:
+    return [pl.Series("distance", distances.ravel()), pl.Series("similarity", similarities.ravel())]
+
+
+def side_by_side(*columns: pl.Series) -> pl.DataFrame:
+    """A user's column that has the name of one of ours gets a number."""
+    return pl.DataFrame(dict(zip(unique([column.name for column in columns]), columns, strict=True)))
+
+
+def _show(pieces: Iterable[pl.DataFrame]) -> None:
+    shown, count = pl.DataFrame(), 0
+    for piece in pieces:
+        shown, count = shown.vstack(piece.head(_SHOWN_ROWS - len(shown))), count + len(piece)
+    visible = tables.flattened(shown[:, :_SHOWN_COLUMNS])
+    console.show(
+        visible.columns, visible.rows(), [name for name, dtype in visible.schema.items() if dtype.is_numeric()]
+    )
+    sizes = (len(shown), count, "rows"), (visible.width, shown.width, "columns")
+    if cuts := [f"{seen} of {total:,} {unit}" for seen, total, unit in sizes if seen < total]:
+        console.note(f"These are the first {' and '.join(cuts)}. For all, add -o FILE or a pipe.")
+
+
+def deliver(pieces: Iterable[pl.DataFrame], path: Path | None) -> None:
+    """Into the file if there is one, as a readable table on a terminal, and as CSV into a pipe."""
+    if path:
+        with replacing(path) as file:
+            tables.WRITERS[path.suffix.lower()](pieces, file)
+    elif sys.stdout.isatty():
+        _show(pieces)
+    else:
+        tables.write_csv(pieces, sys.stdout.buffer)
+        sys.stdout.buffer.flush()

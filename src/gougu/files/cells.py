@@ -1,0 +1,171 @@
+"""Reads numbers and vectors from a table's columns. Text is parsed, never evaluated."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from gougu.kernels.rows import Array
+
+Decimal: TypeAlias = Literal[".", ","]
+
+_CELLS_AT_ONCE = 1 << 22
+_SAMPLE = 200
+_DIGITS = r"^[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$"
+# Reads as a decimal under one convention, and as thousands under the other.
+_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_WRAPPING = r"np\.\w+\(|array\(|tensor\(|,\s*(dtype|device)=[^)]*|[\[\]{}()'\"]"
+_OPENS_A_VECTOR = r"^[\s']*(array\(|tensor\()?[\[{(]+\s*(np\.\w+\()?([+-]?(\d|\.\d|nan|inf))"
+_ONLY_NUMBERS = r"^'?(\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?(\s*[,;]\s*|\s+|$)){2,}$"
+
+
+def _tidied(texts: pl.Expr) -> pl.Expr:
+    """Full-width digits and the typographic minus become plain ones, and spaces between thousands go."""
+    plain = texts.str.normalize("NFKC").str.strip_chars().str.replace("\u2212", "-", literal=True)
+    return (
+        pl.when(plain.str.contains(r"^[+-]?\d{1,3}( \d{3})+([.,]\d+)?$"))
+        .then(plain.str.replace_all(" ", ""))
+        .otherwise(plain)
+    )
+
+
+def _mostly(column: pl.Series, test: pl.Expr) -> bool:
+    sample = column.gather_every(len(column) // _SAMPLE + 1).rename("cell").to_frame()
+    passes = sample.filter(pl.col("cell").str.strip_chars() != "").select(test).to_series()
+    return len(passes) > 0 and 2 * passes.sum() >= len(passes)
+
+
+def holds_numbers(column: pl.Series, is_text: bool) -> bool:
+    """One mistyped cell does not make a column text. It is named when the column is read."""
+    if column.dtype != pl.String:
+        return column.dtype.is_numeric() or column.dtype == pl.Boolean
+    cell = pl.col("cell")
+    plain = column.head(_SAMPLE).cast(pl.Float64, strict=False).null_count() == 0 < len(column)
+    return is_text and (
+        plain or _mostly(column, _tidied(cell).str.strip_chars("()").str.strip_suffix("-").str.contains(_DIGITS))
+    )
+
+
+def holds_vectors(column: pl.Series, is_text: bool) -> bool:
+    if isinstance(column.dtype, pl.List | pl.Array):
+        return column.dtype.inner.is_numeric() or column.dtype.inner == pl.Boolean
+    if column.dtype != pl.String:
+        return False
+    cell = pl.col("cell")
+    three = cell.str.contains(_ONLY_NUMBERS) & cell.str.contains(
+        r"\d[\s,;]+[+-]?[\d.]+\S*?[\s,;]+[+\-\d.]|\.\d+[\s,;]+\S*\."
+    )
+    return _mostly(
+        column,
+        cell.str.contains(_OPENS_A_VECTOR) | (three & ~_tidied(cell).str.contains(r"^[+-]?\d{1,3}(,\d{3})+(\.\d+)?$")),
+    )
+
+
+def _shown(cell: object) -> str:
+    return "nothing" if cell is None or not str(cell).strip() else repr(str(cell)[:40])
+
+
+def _decimal_mark(texts: pl.DataFrame) -> Decimal:
+    """From the cells that can be read only one way."""
+    cell = pl.col("cell")
+    cells = texts.select(pl.concat([pl.nth(at) for at in range(texts.width)]).alias("cell"))
+    with_commas = cells.filter(cell.str.contains(",", literal=True) & cell.str.contains(_DIGITS))
+    if with_commas.is_empty():
+        return "."
+    clear = cells.filter(cell.str.contains(_DIGITS) & ~cell.str.contains(_EITHER)).to_series()
+    says_comma = (clear.str.contains(r"^[^,]*,[^,.]*$") | clear.str.contains(r"\.\d{3}\.")).sum()
+    says_point = (clear.str.contains(r"^[^.]*\.[^,.]*$") | clear.str.contains(r",\d{3},")).sum()
+    if says_comma == says_point == 0:
+        raise ValueError(
+            f"{with_commas.item(0, 0)!r} may hold a decimal comma or thousands; give the decimal mark with --decimal"
+        )
+    return "," if says_comma > says_point else "."
+
+
+def numbers(columns: pl.DataFrame, decimal: Decimal | None) -> pl.DataFrame:
+    """The columns, with text read as float64."""
+    parsed = columns.with_columns(pl.col(pl.String).cast(pl.Float64, strict=False))
+    has_faults = any(column.has_nulls() for column in parsed)
+    if (texts := columns.select(pl.col(pl.String))).width and (has_faults or decimal == ","):
+        texts = texts.select(_tidied(pl.all()))
+        mark = decimal or _decimal_mark(texts)
+        other, cell = "," if mark == "." else ".", pl.all()
+        grouped = cell.str.contains(rf"^[+-]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?$")
+        ungrouped = (
+            pl.when(grouped)
+            .then(cell.str.replace_all(other, "", literal=True))
+            .when(~cell.str.contains(other, literal=True))
+            .then(cell)
+        )
+        parsed = columns.with_columns(
+            texts.select(ungrouped.str.replace(mark, ".", literal=True).cast(pl.Float64, strict=False))
+        )
+    faults = [(column.is_null().arg_true()[0], column.name) for column in parsed if column.has_nulls()]
+    if faults:
+        row, name = min(faults, key=lambda fault: fault[0])
+        raise ValueError(f"row {row} holds {_shown(columns[name][row])} in column {name!r}, where a number belongs")
+    return parsed
+
+
+def _parsed(texts: pl.Series, first_row: int) -> pl.Series:
+    for row in texts.str.contains_any(["...", "…"]).arg_true()[:1]:
+        raise ValueError(
+            f"row {first_row + row} of column {texts.name!r} has '...' in it: the array was shortened when it was "
+            "saved, and its numbers are lost; save it again from the source, with tolist() or as Parquet"
+        )
+    opens, closes = texts.str.contains(r"[\[{(]"), texts.str.contains(r"[\]})]\s*$")
+    for row in (opens != closes).arg_true()[:1]:
+        raise ValueError(f"row {first_row + row} of column {texts.name!r} is cut off, as a spreadsheet cuts long cells")
+    bare = texts.str.replace_all(_WRAPPING, "").str.strip_chars()
+    # Where semicolons or spaces alone part the numbers, a comma between digits is a decimal mark.
+    decimal_commas = bare.str.contains(";", literal=True) | bare.str.contains(r"\d,\d\S*\s") & ~bare.str.contains(
+        r",\s|\s,|\."
+    )
+    if decimal_commas.any():
+        bare = bare.str.replace_all(",", ".", literal=True).zip_with(decimal_commas.fill_null(False), bare)
+    fields = bare.str.replace_all(r"\s*[,;]\s*|\s+", ",").str.strip_suffix(",").str.split(",")
+    return fields.cast(pl.List(pl.Float64), strict=False)
+
+
+def _stacked(lists: pl.Series, dims: int, first_row: int, cells: pl.Series) -> Array:
+    lengths = lists.list.len() if isinstance(lists.dtype, pl.List) else lists.arr.len()
+    for row in ((lengths.fill_null(0) != dims) | (lengths == 0)).arg_true()[:1]:
+        found = f"{lengths[row]} values, but row 0 has {dims}" if lengths[row] else "no vector"
+        raise ValueError(f"row {first_row + row} of column {lists.name!r} has {found}; drop or repair that row")
+    values = lists.explode()
+    for at in values.is_null().arg_true()[:1] if values.has_nulls() else ():
+        raise ValueError(
+            f"row {first_row + at // dims} of column {lists.name!r} has something other than a number "
+            f"in place {at % dims}" + (f": {_shown(cells[at // dims])}" if cells.dtype == pl.String else "")
+        )
+    return (values.cast(pl.Float64) if values.dtype.is_decimal() else values).to_numpy().reshape(-1, dims)
+
+
+def vectors(column: pl.Series) -> Array:
+    """From a column with a whole vector in each cell."""
+    first = _parsed(column[:1], 0) if column.dtype == pl.String else column[:1]
+    dims = 0 if first[0] is None else len(first[0])
+    # Polars reads a large file in many chunks. Taking them a slice at a time spares a second copy of them all.
+    step, out = _CELLS_AT_ONCE // max(dims, 1) + 1, None
+    for start in range(0, len(column), step):
+        cells = column.slice(start, step)
+        block = _stacked(_parsed(cells, start) if cells.dtype == pl.String else cells, dims, start, cells)
+        out = np.empty((len(column), dims), block.dtype) if out is None else out
+        out[start : start + step] = block
+    assert out is not None
+    return out
+
+
+def retyped(column: pl.Series) -> pl.Series:
+    """A column of text as numbers, if that loses nothing: "007" and "1.50" stay text."""
+    for dtype in (pl.Int64, pl.Float64):
+        typed = column.cast(dtype, strict=False)
+        if typed.null_count() < len(column) and typed.cast(pl.String).equals(column) and typed.is_finite().all():
+            return typed
+    return column
+
+
+def whole_if_possible(column: pl.Series) -> pl.Series:
+    """So that 30 is not written back as 30.0."""
+    whole = column.cast(pl.Int64, strict=False)
+    return whole if whole.equals(column) else column

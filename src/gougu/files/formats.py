@@ -1,0 +1,70 @@
+"""From a name on the command line to the contents of its files."""
+
+import glob
+import gzip
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from gougu.files import binary, textual
+from gougu.files.contents import Contents
+
+READERS: dict[str, Callable[[Path], Contents]] = {
+    ".npy": binary.npy,
+    ".npz": binary.npz,
+    ".safetensors": binary.safetensors,
+    ".fvecs": partial(binary.vecs, "<f4"),
+    ".bvecs": partial(binary.vecs, "u1"),
+    ".ivecs": partial(binary.vecs, "<i4"),
+    ".xlsx": textual.sheet,
+    **dict.fromkeys([".hdf5", ".h5"], binary.hdf5),
+    **dict.fromkeys([".parquet", ".pq"], binary.parquet),
+    **dict.fromkeys([".arrow", ".feather", ".ipc"], binary.arrow),
+    **dict.fromkeys([".csv", ".tsv"], textual.delimited),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], textual.json_lines),
+    **dict.fromkeys([".txt", ".vec"], textual.spaced),
+}
+
+
+def shards(pattern: Path) -> list[Path]:
+    """The file, or the files that match, with part-2 before part-10."""
+    if pattern.is_dir():
+        raise ValueError(f"{pattern} is a folder; name its files with a quoted pattern, such as '{pattern}/*.parquet'")
+    found = [] if pattern.exists() else sorted(glob.glob(str(pattern), recursive=True), key=_in_natural_order)  # noqa: PTH207
+    if not found:
+        pattern.stat()  # raises the usual error for a missing file
+    return [Path(name) for name in found] or [pattern]
+
+
+def _in_natural_order(name: str) -> list[str | int]:
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Contents]:
+    """Whatever goes wrong within becomes a ValueError that names the file."""
+    is_compressed = path.suffix.lower() == ".gz"
+    extension = (path.with_suffix("") if is_compressed else path).suffix.lower()
+    if extension not in READERS:
+        raise ValueError(f"cannot tell the format of {path} from its name; gougu reads {', '.join(READERS)}, and .gz")
+    try:
+        if not is_compressed:
+            yield READERS[extension](path)
+            return
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            plain = Path(folder) / f"plain{extension}"
+            with gzip.open(path) as source, plain.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            yield READERS[extension](plain)
+    except (PermissionError, MemoryError):
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # each parser has its own, for a damaged file
+        cause = str(error).strip().partition("\n")[0]
+        message = cause if type(error) is ValueError else f"it is damaged, or not a {extension} file ({cause})"
+        raise ValueError(f"{path}: {message}") from error

@@ -1,0 +1,96 @@
+"""Sparse rows, as kernels and routines read them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gougu.kernels.routines import Bytes, Int64s, Uint32s
+from gougu.kernels.vector import Value, Variable, repeat_while, smaller, where
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_PAST_THE_END = 2**32
+
+
+class SparseRows(NamedTuple):
+    """Compressed rows. Within a row the columns rise, and none is repeated."""
+
+    starts: Int64s
+    columns: Uint32s
+    values: Bytes  # to a kernel, float32 or float64
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Sparse rows that answer the few questions which are asked of an array."""
+
+    rows: SparseRows
+    dims: int
+
+    @staticmethod
+    def of(matrix: Any, dtype: DTypeLike) -> "Sparse":
+        """From a SciPy CSR or CSC matrix in canonical form, whose arrays it may share."""
+        count = matrix.indptr[-1]
+        indices = matrix.indices[:count]
+        columns = indices.view(np.uint32) if indices.dtype == np.int32 else indices
+        arrays = (matrix.indptr, np.int64), (columns, np.uint32), (matrix.data[:count], dtype)
+        rows = SparseRows(*(np.require(array, kind, ["C", "A", "W"]) for array, kind in arrays))
+        return Sparse(rows, matrix.shape[matrix.format == "csr"])
+
+    def to_scipy(self) -> "csr_array[Any]":
+        from scipy.sparse import csr_array
+
+        starts, columns, values = self.rows
+        narrow = max(*self.shape, self.size) < 2**31
+        indices = (columns.view(np.int32), starts.astype(np.int32)) if narrow else (columns.astype(np.int64), starts)
+        return csr_array((values, *indices), self.shape)
+
+    def with_values(self, values: NDArray[Any]) -> "Sparse":
+        return replace(self, rows=self.rows._replace(values=values))
+
+    def row_of_each_value(self) -> NDArray[np.int64]:
+        return np.repeat(np.arange(len(self)), np.diff(self.rows.starts))
+
+    def reduce_rows(self, combine: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+        """Combine one number for each stored value into one for each row. An empty row gives 0."""
+        starts, out = self.rows.starts, np.zeros(len(self), values.dtype)
+        filled = starts[:-1] < starts[1:]
+        out[filled] = combine.reduceat(values, starts[:-1][filled])
+        return out
+
+    def __len__(self) -> int:
+        return len(self.rows.starts) - 1
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.dims
+
+    @property
+    def size(self) -> int:
+        return len(self.rows.values)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.rows.values.dtype
+
+
+def merge(sides: list[tuple[SparseRows, Value]], dtype: DTypeLike) -> Iterator[tuple[Value, list[Value]]]:
+    """Emit a loop over the columns that either of two rows holds. Yields the column, and both float64 values."""
+    places = [Variable(rows.starts[row]) for rows, row in sides]
+    ends = [rows.starts[row + 1] for rows, row in sides]
+    for _ in repeat_while(lambda: (places[0].value < ends[0]) | (places[1].value < ends[1])):
+        heads = []
+        for (rows, _), place, end in zip(sides, places, ends, strict=True):
+            # A row that has run out reads from `starts`, which is never empty. A branch would be mispredicted.
+            alive = place.value < end
+            column = (rows.columns + place.value).if_else(alive, rows.starts)[0].astype(np.int64)
+            value = (rows.values.cast(dtype) + place.value).if_else(alive, rows.starts)[0].astype(np.float64)
+            heads.append((where(alive, column, _PAST_THE_END), value))
+        lowest = smaller(heads[0][0], heads[1][0])
+        yield lowest, [where(column.equals(lowest), value, 0) for column, value in heads]
+        for place, (column, _) in zip(places, heads, strict=True):
+            place.value += column.equals(lowest).astype(np.int64)

@@ -1,0 +1,102 @@
+"""The scan for sparse rows. Its work grows with the values that pairs share, and no row is ever made dense."""
+
+import logging
+from functools import partial
+
+import numpy as np
+
+from gougu.kernels import pool
+from gougu.kernels.formulas import Formula
+from gougu.kernels.rows import OCTET, AnyRows, Array, Ids
+from gougu.kernels.sparse import Sparse
+from gougu.search import sparse_sums
+from gougu.search.loops import Collector, Pairing
+from gougu.search.scan import Lender, Meter, Progress
+from gougu.search.scorer import EVERY_ROW, Scorer, as_ids, run_scoring, scorer_for
+from gougu.search.sparse_loop import Index, Met, scan_queries
+
+logger = logging.getLogger("gougu.search")
+
+_ALLOWANCE = 1 << 16
+_QUERY_COST = 2000  # in nanoseconds, beside about one for each shared value
+
+
+def _without_unused_columns(sides: list[Sparse]) -> list[Sparse]:
+    """Hashed features can span billions of columns. Each keeps its remainder, which the order of summation uses."""
+    used = np.unique(np.concatenate([side.rows.columns for side in sides]) // OCTET)
+
+    def renumber(side: Sparse) -> Sparse:
+        octets, lanes = np.divmod(side.rows.columns, OCTET)
+        columns = (np.searchsorted(used, octets) * OCTET + lanes).astype(np.uint32)
+        return Sparse(side.rows._replace(columns=columns), (len(used) + 1) * OCTET)
+
+    return [renumber(side) for side in sides]
+
+
+class SparseScan:
+    """As `Scan`."""
+
+    has_bounds = True
+    scoring_cost = 0.0  # it leaves nothing waiting
+
+    def __init__(
+        self,
+        data: Sparse,
+        queries: AnyRows | None,
+        formula: Formula,
+        *,
+        subset: Ids = EVERY_ROW,
+        skip_diagonal: bool = False,
+        for_matrix: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        assert queries is None or isinstance(queries, Sparse)
+        sides = [data] if queries is None or queries is data else [queries, data]
+        if data.dims > OCTET * sum(side.size for side in sides) + (1 << 16):
+            sides = _without_unused_columns(sides)
+        asked, data = sides[0], sides[-1]
+        self._query_ids = subset if queries is None else EVERY_ROW
+        self.query_count = len(self._query_ids) or len(asked)
+        self.most_scored_per_step = _ALLOWANCE + len(data)
+        self.scorer = scorer_for(asked, data, formula)
+        self._sums, self.keys, strangers = sparse_sums.plan(asked, data, formula, for_matrix)
+        self._pairing = Pairing(EVERY_ROW, queries is None, skip_diagonal, False, _ALLOWANCE)
+
+        postings = Sparse.of(data.to_scipy().tocsc(), data.dtype).rows
+        shared = asked.reduce_rows(np.add, np.diff(postings.starts)[asked.rows.columns])
+        eligible = np.full(len(data), len(subset) == 0)
+        eligible[subset] = True
+        self._index = Index(asked.rows, postings, eligible, strangers, for_matrix | (shared > len(data) / 4))
+        self._costs = _QUERY_COST + shared + for_matrix * 10 * len(data)
+        self._meter = Meter(progress, float(self._costs.sum()))
+        self._shape = data.shape
+        self._idle: list[tuple[Met, Array, Array]] = []
+        logger.debug("%d queries, %d rows: sparse", self.query_count, len(data))
+
+    def batch_size(self, queries: int) -> int:
+        return queries
+
+    def run(self, lend_collector: Lender, part: range | Ids | None = None, **_: float) -> None:
+        ids = as_ids(range(self.query_count) if part is None else part)
+        ids = self._query_ids[ids] if len(self._query_ids) else ids
+        ends = np.cumsum(self._costs[ids])
+        cuts = np.searchsorted(ends, range(0, ends[-1], pool.step_size(ends[-1], 1)))
+
+        def step(queries: Ids) -> list[Ids]:
+            with lend_collector() as collector:
+                done, _ = run_scoring(partial(self._scan, queries, collector), self.scorer)
+            self._meter.add(self._costs[queries[:done]].sum())
+            return [queries[done:]] if done < len(queries) else []
+
+        pool.run(step, filter(len, np.split(ids, cuts)))
+
+    def _scan(self, queries: Ids, collector: Collector, scorer: Scorer) -> int:
+        rows, dims = self._shape
+        try:
+            work = self._idle.pop()
+        except IndexError:
+            work = Met(np.empty(rows + 1, np.uint32), np.zeros(rows, np.bool_)), np.zeros(rows), np.zeros(OCTET + dims)
+        sums = self._sums._replace(exact=scorer, sums=work[1], spread=work[2])
+        done = scan_queries(self._index, queries, work[0], self._pairing, collector, sums, scorer.tally)
+        self._idle.append(work)
+        return done

@@ -1,0 +1,121 @@
+"""Each column's quantiles and moments. They do not depend on the number of threads."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gougu.kernels import columns, pool, routines
+from gougu.kernels.jit import kernel, run_routine
+from gougu.kernels.rows import AnyRows, Array, NotFiniteError, rows_of, working_type
+from gougu.kernels.sparse import Sparse
+from gougu.space.steps import Steps
+
+_VALUES_PER_PIECE = 1 << 21
+_COLUMNS_AT_ONCE = 16  # a cache line of float32
+
+
+class Moments(NamedTuple):
+    least: Array
+    most: Array
+    mean: Array
+    deviation: Array
+
+
+def moments(rows: AnyRows, steps: Steps) -> Moments:
+    """Of the rows after `steps`, which only clip and centre rows."""
+    if isinstance(rows, Sparse):
+        return _sparse_moments(rows, steps)
+    # Sums are taken from a typical row, so that the variance of an offset column does not cancel.
+    sample = steps.apply(rows[:: -(-len(rows) // 15)].astype(np.float64))
+    origin = np.sort(np.asarray(sample), axis=0)[len(sample) // 2]
+    found = _dense_moments(rows, steps, origin, np.ones_like(origin))
+    span = found.most / 2 - found.least / 2
+    if ((span > 1e100) | ((span > 0) & (span < 1e-100))).any():  # the squares overflowed or underflowed
+        found = _dense_moments(rows, steps, origin, np.where(span > 1e-300, span, 1))
+    return found
+
+
+@np.errstate(all="ignore")
+def _dense_moments(rows: Array, steps: Steps, origin: Array, unit: Array) -> Moments:
+    count, dims = rows.shape
+    routine = routines.address(columns.add_up, recipe=steps.recipe(rows))
+    source, lines = rows_of(rows), replace(steps, shift=origin, divisor=1 / unit).lines()
+    size = max(_VALUES_PER_PIECE // dims, 256)
+    totals = np.empty((-(-count // size), 4, len(lines.shift)))
+
+    def add_up(start: int, stop: int) -> None:
+        own = np.repeat([[math.inf], [-math.inf], [0], [0]], len(lines.shift), axis=1)
+        if math.isnan(run_routine(routine, (source, start, stop, lines, columns.Totals(*own)))):
+            raise NotFiniteError
+        totals[start // size] = own
+
+    pool.run_in_slices(add_up, count, size)
+    least, most, sums, squares = totals[..., :dims].swapaxes(0, 1)
+    mean = sums.sum(axis=0) / count
+    deviation = np.sqrt(np.maximum(squares.sum(axis=0) / count - mean**2, 0))
+    return Moments(least.min(axis=0), most.max(axis=0), origin + mean * unit, deviation * unit)
+
+
+def _sparse_moments(rows: Sparse, steps: Steps) -> Moments:
+    count, dims = rows.shape
+    at = rows.rows.columns
+    values = np.clip(rows.rows.values, steps.low[at], steps.high[at])
+    zeros = count - np.bincount(at, minlength=dims)
+    least, most = np.where(zeros, 0, math.inf), np.where(zeros, 0, -math.inf)
+    np.minimum.at(least, at, values)
+    np.maximum.at(most, at, values)
+    unit = np.maximum(np.maximum(most, -least), 1e-300)
+    mean = np.bincount(at, values / unit[at], dims) / count
+    squares = np.bincount(at, (values / unit[at] - mean[at]) ** 2, dims) + zeros * mean**2
+    return Moments(least, most, mean * unit, np.sqrt(squares / count) * unit)
+
+
+def quantiles(rows: AnyRows, shares: Sequence[float]) -> list[Array]:
+    """As `np.quantile(rows, shares, axis=0)`."""
+    places = [share * (len(rows) - 1) for share in shares]
+    ranks = [rank for place in places for rank in (math.floor(place), math.ceil(place))]
+    found = _sparse_order_statistics(rows, ranks) if isinstance(rows, Sparse) else _order_statistics(rows, ranks)
+    if not np.isfinite(found).all():
+        raise NotFiniteError
+    return [
+        below + (above - below) * (place % 1)
+        for place, below, above in zip(places, found[::2], found[1::2], strict=True)
+    ]
+
+
+@kernel
+def _turn(rows: Array, out: Array) -> None:
+    for first in range(0, len(rows), 256):
+        for column in range(rows.shape[1]):
+            for row in range(first, min(first + 256, len(rows))):
+                out[column, row] = rows[row, column]
+
+
+def _order_statistics(rows: Array, ranks: list[int]) -> Array:
+    found = np.empty((len(ranks), rows.shape[1]))
+
+    def select(start: int, stop: int) -> None:
+        part = rows[:, start:stop].astype(working_type(rows), copy=False)
+        turned = np.empty(part.shape[::-1], part.dtype)
+        _turn(part, turned)
+        done = 0
+        for rank in sorted(set(ranks)):  # NumPy's selection is vectorised only for one rank at a time
+            turned[:, done:].partition(rank - done)
+            done = rank + 1
+        found[:, start:stop] = turned[:, ranks].T
+
+    pool.run_in_slices(select, rows.shape[1], _COLUMNS_AT_ONCE)
+    return found
+
+
+def _sparse_order_statistics(rows: Sparse, ranks: list[int]) -> Array:
+    """A sorted column is its negative values, then the zeros that are not stored, then the rest."""
+    _, at, values = rows.rows
+    in_order = np.append(values[np.lexsort((values, at))], 0)
+    stored, negative = np.bincount(at, minlength=rows.dims), np.bincount(at[values < 0], minlength=rows.dims)
+    starts, zeros, rank = np.cumsum(stored) - stored, len(rows) - stored, np.array(ranks)[:, None]
+    place = np.select([rank < negative, rank < negative + zeros], [starts + rank, -1], starts + rank - zeros)
+    return in_order[place].astype(np.float64)

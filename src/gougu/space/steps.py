@@ -1,0 +1,60 @@
+"""Fitted preprocessing, as four numbers for each column, and how it is applied."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gougu.kernels import columns, pool, routines
+from gougu.kernels.jit import run_routine
+from gougu.kernels.rows import OCTET, AnyRows, Array, Element, NotFiniteError, rows_of, working_type
+from gougu.kernels.sparse import Sparse
+
+
+def padded(line: Array) -> Array:
+    return np.concatenate([line, np.ones(-len(line) % OCTET)])
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A row is clipped to `low` and `high`, loses its own mean if `centres_rows`, loses `shift` and is divided."""
+
+    low: Array
+    high: Array
+    centres_rows: bool
+    shift: Array
+    divisor: Array
+
+    @staticmethod
+    def neutral(dims: int, centres_rows: bool) -> "Steps":
+        low, high, shift, divisor = (np.broadcast_to(each, dims) for each in (-math.inf, math.inf, 0.0, 1.0))
+        return Steps(low, high, centres_rows, shift, divisor)
+
+    def recipe(self, rows: Array) -> columns.Recipe:
+        return columns.Recipe(Element.of(rows), bool(self.low[0] > -math.inf), self.centres_rows)
+
+    def lines(self) -> columns.Steps:
+        return columns.Steps(*map(padded, (self.low, self.high, self.shift, self.divisor)))
+
+    def apply(self, rows: AnyRows) -> AnyRows:
+        """A new array. Sparse rows must be given only to steps that leave zero as it is."""
+        if isinstance(rows, Sparse):
+            return self._apply_to_values(rows)
+        out = np.empty(rows.shape, working_type(rows))
+        routine = routines.address(columns.rescale, recipe=self.recipe(rows), dtype=out.dtype)
+        source, lines, address = rows_of(rows), self.lines(), out.ctypes.data
+
+        def write(start: int, stop: int) -> None:
+            if math.isnan(run_routine(routine, (source, start, stop, lines, address))):
+                raise NotFiniteError
+
+        pool.run_in_slices(write, len(rows), pool.step_size(len(rows), 10 + 0.6 * rows.shape[1]))
+        return out
+
+    @np.errstate(over="ignore")
+    def _apply_to_values(self, rows: Sparse) -> Sparse:
+        _, at, values = rows.rows
+        rescaled = (np.clip(values, self.low[at], self.high[at]) / self.divisor[at]).astype(rows.dtype)
+        if not np.isfinite(rescaled).all():
+            raise NotFiniteError
+        return rows.with_values(rescaled)
