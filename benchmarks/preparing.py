@@ -30,11 +30,11 @@ pl.DataFrame({
 
 def _scaling(name: str, scale: str, scaler: Callable[[], Any]) -> Entrants:
     rows = load(name)
-    truth = scaler().fit(rows.astype(np.float64)).transform(rows[: oracle.CHECKED].astype(np.float64))
+    wide = rows.astype(np.float64)
+    shift, spread = (wide.mean(0), wide.std(0)) if scale == "zscore" else (wide.min(0), np.ptp(wide, 0))
+    accuracy = partial(oracle.agreement, truth=(wide[: oracle.CHECKED] - shift) / spread)
     rivals = {"scikit-learn": lambda: scaler().fit_transform(rows)}
-    return Entrants(
-        lambda: gg.Space("euclidean", scale=scale).fit_transform(rows), rivals, partial(oracle.agreement, truth=truth)
-    )
+    return Entrants(lambda: gg.Space("euclidean", scale=scale).fit_transform(rows), rivals, accuracy)
 
 
 def _clipping(name: str) -> Entrants:

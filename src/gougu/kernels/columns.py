@@ -8,8 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from gougu.kernels.routines import Address, Float64s, Int
-from gougu.kernels.rows import OCTET, Element, Octet, Reader, Rows, octets, reader, write
-from gougu.kernels.vector import Pointer, Value, Variable, larger, loop, multiply_add, smaller, where, zeros
+from gougu.kernels.rows import OCTET, Element, Octet, Reader, Rows, octets, prefetch, reader, write
+from gougu.kernels.vector import (
+    Pointer,
+    Value,
+    Variable,
+    larger,
+    loop,
+    pairwise,
+    smaller,
+    sum_of_products,
+    where,
+    zeros,
+)
+
+_STREAMS = 4  # rows that are read at once
 
 
 @dataclass(frozen=True)
@@ -25,7 +38,7 @@ class Steps(NamedTuple):
     low: Float64s
     high: Float64s
     shift: Float64s
-    divisor: Float64s
+    divisor: Float64s  # or its inverse, where the routine says so
 
 
 class Totals(NamedTuple):
@@ -47,7 +60,7 @@ def _present(octet: Octet, values: Value) -> Value:
 
 def _watch(faults: Variable, values: Value) -> None:
     """x - x has no bit set unless x is NaN or infinite."""
-    faults.value |= (values - values).view(np.int64)
+    faults.value |= pairwise(operator.or_, (values - values).view(np.int32).split(OCTET))
 
 
 def _verdict(faults: Variable) -> Value:
@@ -60,8 +73,10 @@ def _prepared(data: Rows, row: Value, steps: Steps, recipe: Recipe, faults: Vari
 
     def clipped(octet: Octet) -> Value:
         values = read(octet)
+        if not recipe.clips:
+            return values
         _watch(faults, values)  # before clipping hides them
-        return larger(smaller(values, _at(steps.high, octet)), _at(steps.low, octet)) if recipe.clips else values
+        return larger(smaller(values, _at(steps.high, octet)), _at(steps.low, octet))
 
     if not recipe.centres_rows:
         return clipped
@@ -75,30 +90,42 @@ def _prepared(data: Rows, row: Value, steps: Steps, recipe: Recipe, faults: Vari
     return lambda octet: clipped(octet) - first.value - mean
 
 
+def _add_rows(data: Rows, rows: list[Value], steps: Steps, totals: Totals, recipe: Recipe, faults: Variable) -> None:
+    readers = [_prepared(data, row, steps, recipe, faults) for row in rows]
+    for octet in octets(data.dims):
+        values = [read(octet) for read in readers]
+        rescaled = [(each - _at(steps.shift, octet)) * _at(steps.divisor, octet) for each in values]
+        _watch(faults, pairwise(operator.add, [each * 0 for each in values]))
+        totals.least[octet.first] = smaller(pairwise(smaller, values), _at(totals.least, octet))
+        totals.most[octet.first] = larger(pairwise(larger, values), _at(totals.most, octet))
+        totals.sums[octet.first] = pairwise(operator.add, rescaled) + _at(totals.sums, octet)
+        totals.squares[octet.first] = sum_of_products(rescaled, rescaled) + _at(totals.squares, octet)
+
+
 def add_up(data: Rows, start: Int, stop: Int, steps: Steps, totals: Totals, *, recipe: Recipe) -> Value:
-    """Add rows `start` to `stop` to the totals. Here `divisor` is a factor. NaN if any row is not finite."""
-    faults = zeros(np.int64, OCTET)
-    for row in loop(start, stop):
-        read = _prepared(data, row, steps, recipe, faults)
-        for octet in octets(data.dims):
-            values = read(octet)
-            rescaled = (values - _at(steps.shift, octet)) * _at(steps.divisor, octet)
-            totals.least[octet.first] = smaller(values, _at(totals.least, octet))
-            totals.most[octet.first] = larger(values, _at(totals.most, octet))
-            totals.sums[octet.first] = rescaled + _at(totals.sums, octet)
-            totals.squares[octet.first] = multiply_add(rescaled, rescaled, _at(totals.squares, octet))
+    """Add rows `start` to `stop` to the totals. It takes the inverse divisor. NaN if any row is not finite."""
+    faults, length = zeros(np.int32, OCTET), (stop - start) // _STREAMS
+    for row in loop(start, start + length):
+        _add_rows(data, [row + length * stream for stream in range(_STREAMS)], steps, totals, recipe, faults)
+    for row in loop(start + length * _STREAMS, stop):
+        _add_rows(data, [row], steps, totals, recipe, faults)
     return _verdict(faults)
 
 
 def rescale(
     data: Rows, start: Int, stop: Int, steps: Steps, out: Address, *, recipe: Recipe, dtype: np.dtype[np.floating]
 ) -> Value:
-    """Write rows `start` to `stop` of the C-ordered `out`. NaN if any row is not finite, before or after."""
-    faults = zeros(np.int64, OCTET)
+    """Write rows `start` to `stop` of the C-ordered `out`. NaN if any row is not finite, before or after.
+
+    Division gives float64 its last digit. float32 gets it from the faster product, and takes the inverse divisor.
+    """
+    faults, divide = zeros(np.int32, OCTET), operator.truediv if dtype == np.float64 else operator.mul
     for row in loop(start, stop):
         read, target = _prepared(data, row, steps, recipe, faults), out.cast(dtype) + row * data.dims
         for octet in octets(data.dims):
-            values = _present(octet, (read(octet) - _at(steps.shift, octet)) / _at(steps.divisor, octet)).astype(dtype)
-            _watch(faults, values.astype(np.float64))
+            prefetch(data, recipe.element, row + 2, octet.first)
+            values = divide(read(octet) - _at(steps.shift, octet), _at(steps.divisor, octet))
+            values = _present(octet, values).astype(dtype)
+            _watch(faults, values)
             write(target, octet, values)
     return _verdict(faults)

@@ -158,9 +158,11 @@ def sparse_pair_distance(
 
 
 def spread_product(
-    spread: Float64s, data: SparseRows, row: Int, lanes: Float64s, *, dtype: np.dtype[np.floating]
+    spread: Float64s, data: SparseRows, row: Int, upcoming_row: Int, lanes: Float64s, *, dtype: np.dtype[np.floating]
 ) -> Value:
     """The exact routine's sum of products, for a query that is spread out over all columns. `lanes` is scratch."""
+    (data.columns + data.starts[upcoming_row]).prefetch()
+    (data.values.cast(dtype) + data.starts[upcoming_row]).prefetch()
     lanes[0] = constant(0.0, np.float64, OCTET)
     for at in loop(data.starts[row], data.starts[row + 1]):
         column, value = data.columns[at].astype(np.int64), data.values.cast(dtype)[at].astype(np.float64)

@@ -151,16 +151,36 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @_intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c in float64, rounded once, as the exact routine does it."""
+
+    def emit(context: Any, code: Any, signature: Any, values: Any) -> Any:
+        return code.fma(*values)
+
+    return types.float64(*[types.float64] * 3), emit
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, code: Any, signature: Any, values: Any) -> None:
+        vector.builder.set(code)
+        vector.Pointer(_element(context, code, signature.args[0], *values), np.uint8).prefetch()
+
+    return types.none(array, types.int64), emit
+
+
+@_intrinsic
 def bits_within(_: Any, values: Any, limits: Any, limit: Any, start: Any) -> Any:
-    """A bit for each of the 64 float32 values from `start` on, unless it is above both its own limit and `limit`."""
+    """A bit for each of 64 float32 from `start` on, unless it is above `limit` and any of its own in `limits`."""
 
     def emit(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        def load(at: int) -> vector.Value:
+            first = _element(context, code, signature.args[at], arguments[at], arguments[3])
+            return vector.Pointer(first, np.float32).load(64)
+
         vector.builder.set(code)
-        own, others = (
-            vector.Pointer(_element(context, code, kind, array, arguments[3]), np.float32).load(64)
-            for kind, array in zip(signature.args[:2], arguments, strict=False)
-        )
-        return (~(own > vector.larger(others, vector.Value(arguments[2], np.float32)))).bits().raw
+        common = vector.Value(arguments[2], np.float32)
+        return (~(load(0) > (common if limits == types.none else vector.larger(load(1), common)))).bits().raw
 
     return types.int64(values, limits, types.float32, types.int64), emit
 

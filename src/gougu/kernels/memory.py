@@ -1,9 +1,27 @@
-"""How much more memory this process can have."""
+"""How much more memory this process can have, and where to put what is read at random."""
 
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
+
+from gougu.kernels.rows import Array
+
+_HUGE_PAGE = 1 << 21
+
+
+def on_huge_pages(*arrays: Array) -> list[Array]:
+    """Copies of 1-D arrays in a block for which NumPy asks Linux for huge pages, which spare TLB misses."""
+    starts = np.cumsum([0, *(-(-array.nbytes // 64) * 64 for array in arrays)])
+    if starts[-1] < _HUGE_PAGE / 4:
+        return list(arrays)
+    block = np.empty(starts[-1] + 2 * _HUGE_PAGE, np.uint8)
+    block = block[-block.ctypes.data % _HUGE_PAGE :]
+    copies = [block[start:][: array.nbytes].view(array.dtype) for start, array in zip(starts, arrays, strict=False)]
+    for copy, array in zip(copies, arrays, strict=True):
+        copy[:] = array
+    return copies
 
 
 def available() -> int:

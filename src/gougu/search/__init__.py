@@ -6,10 +6,9 @@ on the strength of the proof in `bound`. Whatever is kept has been judged by the
 
 `sparse_scan` does the same job for sparse rows, and feeds the same collectors.
 
-A collector is a NamedTuple of arrays, shared by all threads, with four methods:
+A collector is a NamedTuple of arrays, shared by all threads, with three methods:
 
     cutoff(query)                         no pair whose key is above this is of use
     offer(scorer, query, row, low, high)  a pair whose key lies between low and high, or anywhere if they are NaN
     accept(query, row, distance)          a pair that has been scored; returns whether it was of use
-    settle(scorer, query)                 score now whatever is waiting
 """

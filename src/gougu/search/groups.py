@@ -12,7 +12,7 @@ from gougu.search import copies
 from gougu.search.bound import cutoff_at
 from gougu.search.plan import scan_for
 from gougu.search.scan import Progress
-from gougu.search.scorer import Scores
+from gougu.search.scorer import Scorer
 
 
 @helper
@@ -39,7 +39,7 @@ class Forest(NamedTuple):
     def cutoff(self, query: int) -> np.float32:
         return self.key
 
-    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None:
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         if _root(self.parents, query) != _root(self.parents, row):
             self.accept(query, row, scorer.distance(query, row, row))
 
@@ -50,9 +50,6 @@ class Forest(NamedTuple):
             self.parents[max(one, other)] = min(one, other)
             release(self.lock, 0)
         return distance <= self.limit
-
-    def settle(self, scorer: Scores, query: int) -> None:
-        pass
 
 
 @kernel

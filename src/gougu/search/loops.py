@@ -9,15 +9,14 @@ from gougu.kernels.jit import bits_within, call, helper, kernel, lowest_bit
 from gougu.kernels.layout import ERROR, REACH, SLACK, Frame, Packed
 from gougu.kernels.rows import OCTET, Array, Ids
 from gougu.kernels.tiles import Strip
-from gougu.search.scorer import SCORED, Scorer, Scores, row_at
+from gougu.search.scorer import SCORED, Scorer, row_at
 from gougu.search.tasks import Stop, Task
 
 
 class Collector(Protocol):
     def cutoff(self, query: int) -> np.float32: ...
-    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None: ...
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None: ...
     def accept(self, query: int, row: int, distance: float) -> bool: ...
-    def settle(self, scorer: Scores, query: int) -> None: ...
 
 
 class Pairing(NamedTuple):

@@ -14,7 +14,7 @@ from gougu.kernels.layout import Output
 from gougu.kernels.rows import AnyRows, Array
 from gougu.kernels.sparse import Sparse
 from gougu.search.scan import Scan
-from gougu.search.scorer import Scores
+from gougu.search.scorer import Scorer
 from gougu.search.sparse_scan import SparseScan
 
 _NARROW = 32  # with fewer rows than this a tile is mostly padding, so the two sides change places
@@ -29,7 +29,7 @@ class Matrix(NamedTuple):
     def cutoff(self, query: int) -> np.float32:
         return np.float32(math.inf)
 
-    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None:
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         self.accept(query, row, scorer.distance(query, row, row))
 
     def accept(self, query: int, row: int, distance: float) -> bool:
@@ -37,9 +37,6 @@ class Matrix(NamedTuple):
         if math.isinf(self.entries[query, row]):
             self.overflowed[0] = True
         return True
-
-    def settle(self, scorer: Scores, query: int) -> None:
-        pass
 
 
 @kernel

@@ -22,7 +22,7 @@ from gougu.search import copies, heap
 from gougu.search.bound import KeyMap
 from gougu.search.plan import AnyScan, scan_for
 from gougu.search.scan import FEWEST_CODED_DIMS, Progress, memory_budget
-from gougu.search.scorer import EVERY_ROW, Scorer, Scores, paired, run_scoring
+from gougu.search.scorer import EVERY_ROW, Scorer, paired, run_scoring
 
 _NOBODY = np.iinfo(np.int64).max
 _CEILINGS, _WAITING = 0, 1
@@ -50,7 +50,7 @@ class Nearest(NamedTuple):
     def cutoff(self, query: int) -> np.float32:
         return self.cutoffs[query - self.first]
 
-    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None:
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         room = self.waiting.shape[1]
         if room == 0 or not abs(high) < math.inf:
             self.accept(query, row, scorer.distance(query, row, row))
@@ -74,11 +74,6 @@ class Nearest(NamedTuple):
         kept = _keep(self, slot, row, distance)
         release(self.locks, slot)
         return kept
-
-    def settle(self, scorer: Scores, query: int) -> None:
-        """Only for a query that no other thread is working on."""
-        if self.waiting.shape[1] and self.counts[query - self.first, _WAITING]:
-            _make_room(self, scorer, query - self.first, True)
 
 
 @helper
@@ -105,7 +100,7 @@ def _drop_those_out_of_reach(floors: Array, rows: Array, start: int, stop: int, 
 
 
 @subroutine
-def _make_room(nearest: Nearest, scorer: Scores, slot: int, at_the_end: bool) -> None:
+def _make_room(nearest: Nearest, scorer: Scorer, slot: int, at_the_end: bool) -> None:
     """Tighten the cut-off. If the waiting line is full, thin it; and if that is not enough, score it."""
     counts, k = nearest.counts[slot], nearest.ids.shape[1]
     if counts[_CEILINGS] >= k:
@@ -131,7 +126,8 @@ def _make_room(nearest: Nearest, scorer: Scores, slot: int, at_the_end: bool) ->
 @kernel
 def _finish(nearest: Nearest, start: int, stop: int, scorer: Scorer) -> None:
     for slot in range(start, stop):
-        nearest.settle(scorer, nearest.first + slot)
+        if nearest.waiting.shape[1]:
+            _make_room(nearest, scorer, slot, True)
         heap.sort_heap(nearest.distances[slot], nearest.ids[slot])
 
 
@@ -183,9 +179,10 @@ def nearest(
     """Ids and distances, nearest first. There must be at least k rows that a query may match."""
     asked, itself = data if queries is None else queries, queries is None
     count, budget = len(asked), memory_budget(data) * 3 // 4
-    room, subset, shared_room = min(4 * k + 128, len(data) + 1), EVERY_ROW, None
+    room, subset, shared_room = 0, EVERY_ROW, None
     if not isinstance(data, Sparse):
-        room *= data.shape[1] >= FEWEST_CODED_DIMS  # short rows are scored faster than they are kept waiting
+        # Short rows are scored faster than they are kept waiting.
+        room = min(4 * k + 128, len(data) + 1) if data.shape[1] >= FEWEST_CODED_DIMS else 0
         subset = copies.without_crowds(data, k + itself) if count >= 64 else EVERY_ROW
         shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
 
@@ -212,7 +209,7 @@ def nearest(
 def _search(scan: AnyScan, part: range, settled: Ids, collector: Nearest) -> None:
     k, waits = collector.ids.shape[1], collector.waiting.shape[1] > 0
     collector.cutoffs[settled] = -math.inf
-    scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * k, needed=5 * k)
+    scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * k, k=k)
 
     def finish(start: int, stop: int) -> None:
         run_scoring(partial(_finish, collector, start, stop), scan.scorer)

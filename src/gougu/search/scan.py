@@ -128,12 +128,10 @@ class Scan:
         batches = -(-queries // max(64, min(fitting, _MOST_BATCH_QUERIES)))
         return -(-queries // batches)
 
-    def run(
-        self, lend_collector: Lender, part: range | Ids | None = None, sharing_cost: float = 0, needed: int = 0
-    ) -> None:
+    def run(self, lend_collector: Lender, part: range | Ids | None = None, sharing_cost: float = 0, k: int = 0) -> None:
         """Scan all queries, or those in `part`. Each step on each thread borrows a collector.
 
-        `sharing_cost` is as in `tasks.queues`. `needed` is how many rows a query scores even behind a good screen.
+        `sharing_cost` is as in `tasks.queues`. `k` is how many rows the collector wants, or 0 for all in reach.
         """
         part = range(self.query_count) if part is None else part
         subset = self._pairing.subset if self._pairing.upper_half else EVERY_ROW
@@ -142,10 +140,10 @@ class Scan:
             positions = as_ids(part[start : start + size])
             ids = subset[positions] if len(subset) else positions
             for region, geometry in self._regions:
-                self._run_region(lend_collector, ids, region, geometry, sharing_cost, needed)
+                self._run_region(lend_collector, ids, region, geometry, sharing_cost, k)
 
     def _run_region(
-        self, lend_collector: Lender, ids: Ids, region: Ids, geometry: Geometry | None, sharing_cost: float, needed: int
+        self, lend_collector: Lender, ids: Ids, region: Ids, geometry: Geometry | None, sharing_cost: float, k: int
     ) -> None:
         rows, pairing = range(len(region) or len(self._data)), self._pairing._replace(subset=region)
         if pairing.upper_half:
@@ -155,7 +153,7 @@ class Scan:
         screens, grain = None, Grain(self.scoring_cost / 2, self.scoring_cost, 1, 1)
         if self.tile and geometry:
             make = partial(Screen, self._queries, ids, self._data, geometry, self._matrix)
-            screens = Screens(self.tile, make, needed * len(ids))
+            screens = Screens(self.tile, make, needed=5 * k * len(ids))
             grain = screens.first.grain
 
         def step(task: Task) -> list[Task]:

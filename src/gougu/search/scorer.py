@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,10 +27,6 @@ def row_at(ids: Ids, position: int) -> int:
 
 def as_ids(positions: range | Ids) -> Ids:
     return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
-
-
-class Scores(Protocol):
-    def distance(self, query: int, row: int, upcoming_row: int) -> float: ...
 
 
 @with_methods

@@ -5,15 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from gougu.kernels import pool
+from gougu.kernels import memory, pool, routines, sieve
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import OCTET, AnyRows, Array, Ids
-from gougu.kernels.sparse import Sparse
+from gougu.kernels.sparse import Sparse, SparseRows
 from gougu.search import sparse_sums
 from gougu.search.loops import Collector, Pairing
 from gougu.search.scan import Lender, Meter, Progress
 from gougu.search.scorer import EVERY_ROW, Scorer, as_ids, run_scoring, scorer_for
-from gougu.search.sparse_loop import Index, Met, scan_queries
+from gougu.search.sparse_loop import UNMET, Index, Workspace, scan_queries
 
 logger = logging.getLogger("gougu.search")
 
@@ -33,11 +33,17 @@ def _without_unused_columns(sides: list[Sparse]) -> list[Sparse]:
     return [renumber(side) for side in sides]
 
 
+def _narrowed(terms: Array) -> Array:
+    """As float32, padded to whole vectors. One that does not fit becomes NaN, which no bound rules out."""
+    fitting = np.where((terms == 0) | ((terms > 2.0**-100) & (terms < 2.0**100)), terms, np.nan)
+    return np.pad(fitting.astype(np.float32), (0, sieve.LANES))
+
+
 class SparseScan:
     """As `Scan`."""
 
-    has_bounds = True
-    scoring_cost = 0.0  # it leaves nothing waiting
+    has_bounds = False  # no row waits, since a query is finished in one go
+    scoring_cost = 0.0
 
     def __init__(
         self,
@@ -59,24 +65,38 @@ class SparseScan:
         self.query_count = len(self._query_ids) or len(asked)
         self.most_scored_per_step = _ALLOWANCE + len(data)
         self.scorer = scorer_for(asked, data, formula)
-        self._sums, self.keys, strangers = sparse_sums.plan(asked, data, formula, for_matrix)
         self._pairing = Pairing(EVERY_ROW, queries is None, skip_diagonal, False, _ALLOWANCE)
 
         postings = Sparse.of(data.to_scipy().tocsc(), data.dtype).rows
-        shared = asked.reduce_rows(np.add, np.diff(postings.starts)[asked.rows.columns])
-        eligible = np.full(len(data), len(subset) == 0)
+        shared = asked.reduce_rows(np.add, np.diff(postings.starts).take(asked.rows.columns))
+        plan = sparse_sums.plan(asked, data, formula, for_matrix | (shared > 4 * len(data)), for_matrix)
+        self._sums, self.keys = plan.sums, plan.keys
+        eligible = np.zeros(len(data) if len(subset) else 0, np.bool_)
         eligible[subset] = True
-        self._index = Index(asked.rows, postings, eligible, strangers, for_matrix | (shared > len(data) / 4))
+        terms = _narrowed(plan.row_terms)
+        *lists, posting_terms = memory.on_huge_pages(*postings, terms.take(postings.columns))
+        self._index = Index(
+            asked.rows,
+            SparseRows(*lists),
+            terms,
+            posting_terms,
+            eligible,
+            plan.strangers,
+            crowded=for_matrix | (shared > len(data) / 3),
+            in_order=plan.in_order,
+            write_lows=routines.address(sieve.write_lows),
+            write_minima=routines.address(sieve.write_minima),
+        )
         self._costs = _QUERY_COST + shared + for_matrix * 10 * len(data)
         self._meter = Meter(progress, float(self._costs.sum()))
         self._shape = data.shape
-        self._idle: list[tuple[Met, Array, Array]] = []
+        self._idle: list[tuple[Workspace, Array]] = []
         logger.debug("%d queries, %d rows: sparse", self.query_count, len(data))
 
     def batch_size(self, queries: int) -> int:
         return queries
 
-    def run(self, lend_collector: Lender, part: range | Ids | None = None, **_: float) -> None:
+    def run(self, lend_collector: Lender, part: range | Ids | None = None, sharing_cost: float = 0, k: int = 0) -> None:
         ids = as_ids(range(self.query_count) if part is None else part)
         ids = self._query_ids[ids] if len(self._query_ids) else ids
         ends = np.cumsum(self._costs[ids])
@@ -84,19 +104,27 @@ class SparseScan:
 
         def step(queries: Ids) -> list[Ids]:
             with lend_collector() as collector:
-                done, _ = run_scoring(partial(self._scan, queries, collector), self.scorer)
+                done, _ = run_scoring(
+                    partial(self._scan, queries, k and k + self._pairing.skip_diagonal, collector), self.scorer
+                )
             self._meter.add(self._costs[queries[:done]].sum())
             return [queries[done:]] if done < len(queries) else []
 
         pool.run(step, filter(len, np.split(ids, cuts)))
 
-    def _scan(self, queries: Ids, collector: Collector, scorer: Scorer) -> int:
+    def _workspace(self) -> tuple[Workspace, Array]:
         rows, dims = self._shape
+        room = rows + 64  # vectors of values are read whole
+        totals, part, spread = memory.on_huge_pages(*np.full((2, room), UNMET), np.zeros(OCTET + dims))
+        lists = np.empty(room, np.uint32), np.empty(room), *np.zeros((2, room), np.float32), np.empty(room, np.int64)
+        return Workspace(totals[:rows], part[:rows], *lists), spread
+
+    def _scan(self, queries: Ids, k: int, collector: Collector, scorer: Scorer) -> int:
         try:
-            work = self._idle.pop()
+            work, spread = self._idle.pop()
         except IndexError:
-            work = Met(np.empty(rows + 1, np.uint32), np.zeros(rows, np.bool_)), np.zeros(rows), np.zeros(OCTET + dims)
-        sums = self._sums._replace(exact=scorer, sums=work[1], spread=work[2])
-        done = scan_queries(self._index, queries, work[0], self._pairing, collector, sums, scorer.tally)
-        self._idle.append(work)
+            work, spread = self._workspace()
+        sums = self._sums._replace(exact=scorer, spread=spread)
+        done = scan_queries(self._index, queries, k, work, self._pairing, collector, sums)
+        self._idle.append((work, spread))
         return done

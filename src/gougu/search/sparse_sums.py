@@ -1,8 +1,8 @@
 """What the sparse scan adds up over the columns that two rows share, and what that says of their distance.
 
-Each kind of sums is a NamedTuple that holds one query's sums at a time, and serves the collectors as their scorer.
-A new kind needs only the methods of `Sums`. One that knows nothing of the columns which are not shared, such as a
-correlation over co-rated items, returns infinity from `stranger_floor`.
+Each kind of sums is a NamedTuple with the members of `Sums`. A kind that counts shared columns alone, such as a
+correlation over co-rated items, keeps any further sums by `row`, starts them afresh when the total is -0.0, and
+returns infinity from `stranger_floor`.
 """
 
 import math
@@ -12,82 +12,84 @@ import numpy as np
 
 from gougu.kernels import exact, routines
 from gougu.kernels.formulas import LARGEST_SAFE, SMALLEST_SAFE, Formula
-from gougu.kernels.jit import call, helper, with_methods
+from gougu.kernels.jit import call, helper, multiply_add, prefetch, with_methods
 from gougu.kernels.rows import OCTET, Array, Ids
+from gougu.kernels.sieve import Line
 from gougu.kernels.sparse import Sparse
 from gougu.search.bound import KeyMap
-from gougu.search.scorer import EVERY_ROW, SCORED, Scorer, Scores, paired, scorer_for
+from gougu.search.scorer import EVERY_ROW, SCORED, Scorer, paired, scorer_for
+
+# A row's term is rounded to float32, and a bound allows for that.
+_TERM_ROUNDING = 2.0**-23
 
 
-class Sums(Scores, Protocol):
+class Sums(Protocol):
+    @property
+    def exact(self) -> Scorer: ...
+
     def hold(self, query: int, held: bool) -> None:
-        """Called before a query's first `add`, and after its last `distance`."""
+        """Called before a query's first `add`, and after its last distance."""
 
-    def add(self, row: int, query_value: float, row_value: float) -> None: ...
+    def add(self, row: int, total: float, query_value: float, row_value: float) -> float: ...
 
-    def clear(self, row: int) -> None: ...
-
-    def estimate(self, query: int, row: int) -> tuple[float, float]:
-        """An estimate of the pair's key, and a margin that holds the true one."""
+    def line(self, query: int) -> Line:
+        """A lower bound on the keys of this query's pairs."""
 
     def stranger_floor(self, query: int, row: int) -> float:
-        """Strangers share no column with the query. No key is below this, from this row on in their order."""
+        """No stranger's key is below this, from this row on in their order."""
+
+    def distance_from(self, query: int, row: int, total: float, upcoming_row: int) -> float: ...
 
 
 @with_methods
 class Products(NamedTuple):
-    """Cosine and dot."""
+    """Cosine and dot. A row's term is its norm under dot, and the inverse under cosine."""
 
     exact: Scorer
-    sums: Array
     spread: Array  # the query as a dense row, after eight numbers of scratch
+    query_terms: Array
     is_cosine: bool
     query_squares: Array
     row_squares: Array
-    query_weights: Array  # the norm under dot, and its inverse under cosine
-    row_weights: Array
     rounding: float
-    trusted_below: float  # a sum is used as it is if its squared cosine is under this
+    is_exact: Array  # for each query, whether its totals are the exact routine's
     spread_product: int
     finish: int
 
     def hold(self, query: int, held: bool) -> None:
         starts, columns, values = self.exact.queries[:3]
-        for at in range(starts[query], starts[query + 1]):
+        for at in range(starts[query], starts[query + 1] * (not self.is_exact[query])):
             self.spread[OCTET + columns[at]] = values[at] if held else 0
 
-    def add(self, row: int, query_value: float, row_value: float) -> None:
-        self.sums[row] += query_value * row_value
+    def add(self, row: int, total: float, query_value: float, row_value: float) -> float:
+        return multiply_add(query_value, row_value, total)
 
-    def clear(self, row: int) -> None:
-        self.sums[row] = 0
-
-    def estimate(self, query: int, row: int) -> tuple[float, float]:
-        weight = self.query_weights[query] * self.row_weights[row]
+    def line(self, query: int) -> Line:
         if self.is_cosine:
-            return 1 - self.sums[row] * weight, self.rounding
-        return -self.sums[row], self.rounding * weight
+            return Line(1 - self.rounding - _TERM_ROUNDING, 0.0, 0.0, -self.query_terms[query])
+        return Line(-(2.0**-120), -1.0, -self.rounding * self.query_terms[query], 0.0)
 
     def stranger_floor(self, query: int, row: int) -> float:
         return 1.0 if self.is_cosine else 0.0
 
-    def distance(self, query: int, row: int, upcoming_row: int) -> float:
-        total, query_squares, row_squares = self.sums[row], self.query_squares[query], self.row_squares[row]
-        if not total * total < self.trusted_below * query_squares * row_squares:
-            total = call(self.spread_product, (self.spread[OCTET:], self.exact.data, row, self.spread))
-        return _or_exact(call(self.finish, (total, query_squares, row_squares)), self.exact, query, row)
+    def distance_from(self, query: int, row: int, total: float, upcoming_row: int) -> float:
+        if not self.is_exact[query]:
+            total = call(self.spread_product, (self.spread[OCTET:], self.exact.data, row, upcoming_row, self.spread))
+        prefetch(self.row_squares, upcoming_row)
+        distance = call(self.finish, (total, self.query_squares[query], self.row_squares[row]))
+        return _or_exact(distance, self.exact, query, row)
 
 
 @with_methods
 class Gaps(NamedTuple):
-    """Minkowski: the sum for two strangers, corrected for each column that the rows do share."""
+    """Minkowski: the sum for two strangers, corrected for each shared column. A row's term is its sum of |value|^p."""
 
     exact: Scorer
-    sums: Array
     spread: Array
+    query_terms: Array
+    row_terms: Array
     p: float
-    query_powers: Array  # each row's sum of |value|^p
-    row_powers: Array
+    half: float  # what a key is of the sum
     rounding: float
     trusted_above: float  # a sum is used as it is if it keeps more than this share of the strangers'
     finish: int
@@ -95,59 +97,47 @@ class Gaps(NamedTuple):
     def hold(self, query: int, held: bool) -> None:
         pass
 
-    def add(self, row: int, query_value: float, row_value: float) -> None:
+    def add(self, row: int, total: float, query_value: float, row_value: float) -> float:
         if self.p == 2:
-            self.sums[row] -= 2 * query_value * row_value
-        else:
-            p = self.p
-            self.sums[row] += _power(query_value - row_value, p) - _power(query_value, p) - _power(row_value, p)
+            return total - 2 * query_value * row_value
+        apart = _power(query_value, self.p) + _power(row_value, self.p)
+        return total + (_power(query_value - row_value, self.p) - apart)
 
-    def clear(self, row: int) -> None:
-        self.sums[row] = 0
-
-    def estimate(self, query: int, row: int) -> tuple[float, float]:
-        apart, half = self.query_powers[query] + self.row_powers[row], 1 if self.p == 1 else 0.5
-        return half * (apart + self.sums[row]), self.rounding * (apart + abs(self.sums[row]))
+    def line(self, query: int) -> Line:
+        # The error is within rounding * (apart + |total|), and |total| <= total + 2 apart.
+        apart = self.half - 3 * self.rounding
+        return Line(apart * self.query_terms[query] - 2.0**-100, self.half - self.rounding, apart - _TERM_ROUNDING, 0.0)
 
     def stranger_floor(self, query: int, row: int) -> float:
-        estimate, margin = self.estimate(query, row)
-        return estimate - margin
+        return (self.half - self.rounding) * (self.query_terms[query] + self.row_terms[row])
 
-    def distance(self, query: int, row: int, upcoming_row: int) -> float:
-        apart = self.query_powers[query] + self.row_powers[row]
-        total = apart + self.sums[row]
-        distance = call(self.finish, (total, 0.0, 0.0)) if total > self.trusted_above * apart else math.nan
-        return _or_exact(distance, self.exact, query, row)
+    def distance_from(self, query: int, row: int, total: float, upcoming_row: int) -> float:
+        apart = self.query_terms[query] + self.row_terms[row]
+        trusted = apart + total > self.trusted_above * apart
+        return _or_exact(call(self.finish, (apart + total, 0.0, 0.0)) if trusted else math.nan, self.exact, query, row)
 
 
 @with_methods
 class Peaks(NamedTuple):
-    """Chebyshev. A peak may or may not lie in a shared column, so the bounds are loose."""
+    """Chebyshev. A row's term is its peak, and no distance is under the difference of two peaks."""
 
     exact: Scorer
-    sums: Array  # the widest gap in a shared column
     spread: Array
-    query_peaks: Array
-    row_peaks: Array
+    query_terms: Array
 
     def hold(self, query: int, held: bool) -> None:
         pass
 
-    def add(self, row: int, query_value: float, row_value: float) -> None:
-        self.sums[row] = max(self.sums[row], abs(query_value - row_value))
+    def add(self, row: int, total: float, query_value: float, row_value: float) -> float:
+        return 0.0
 
-    def clear(self, row: int) -> None:
-        self.sums[row] = 0
-
-    def estimate(self, query: int, row: int) -> tuple[float, float]:
-        one, other = self.query_peaks[query], self.row_peaks[row]
-        low, high = max(self.sums[row], abs(one - other)), max(self.sums[row], one, other)
-        return (low + high) / 2, (high - low) / 2 + high * 2.0**-50
+    def line(self, query: int) -> Line:
+        return Line(-self.query_terms[query] * (1 + _TERM_ROUNDING) - 2.0**-100, 0.0, 1 - _TERM_ROUNDING, 0.0)
 
     def stranger_floor(self, query: int, row: int) -> float:
-        return self.query_peaks[query]
+        return self.query_terms[query]
 
-    def distance(self, query: int, row: int, upcoming_row: int) -> float:
+    def distance_from(self, query: int, row: int, total: float, upcoming_row: int) -> float:
         return self.exact.distance(query, row, row)
 
 
@@ -182,36 +172,39 @@ def _weights(squares: Array, side: Sparse, is_cosine: bool) -> Array:
 
 
 class Plan(NamedTuple):
-    sums: Products | Gaps | Peaks  # with `exact`, `sums` and `spread` still to be filled in for each thread
+    sums: Products | Gaps | Peaks  # with `exact` and `spread` still to be filled in for each thread
+    row_terms: Array
     keys: KeyMap
     strangers: Ids  # the order in which their floor rises
+    in_order: Array
 
 
 @np.errstate(all="ignore")
-def plan(queries: Sparse, data: Sparse, formula: Formula, for_matrix: bool) -> Plan:
-    """A search must match the exact routine to the bit. A matrix takes any sum that has not cancelled."""
+def plan(queries: Sparse, data: Sparse, formula: Formula, affords_order: Array, for_matrix: bool) -> Plan:
+    """`affords_order` marks the queries for which it would pay to sum in the exact routine's order."""
     sides = [data] if queries is data else [queries, data]
-    common = scorer_for(queries, data, formula), np.empty(0), np.empty(0)
+    common = scorer_for(queries, data, formula), np.empty(0)
     finish = routines.address(exact.distance_from_sums, formula=formula)
-    rounding = (_longest(queries) + _longest(data) + 16) * 2.0**-50
+    rounding, never = (_longest(queries) + _longest(data) + 16) * 2.0**-50, np.zeros_like(affords_order)
 
     if formula.family != "minkowski":
         is_cosine = formula.family == "cosine"
         squares = [0 - paired(side, side, Formula("dot")) for side in sides]
         weights = [_weights(each, side, is_cosine) for each, side in zip(squares, sides, strict=True)]
-        trusted_below = math.inf if all(map(_never_rounds, sides, squares)) else 0.999 if for_matrix else 0.0
-        spread_product = routines.address(exact.spread_product, dtype=data.dtype)
-        terms = squares[0], squares[-1], weights[0], weights[-1]
-        products = Products(*common, is_cosine, *terms, rounding, trusted_below, spread_product, finish)
-        return Plan(products, KeyMap(), EVERY_ROW)
+        is_exact, in_order = (~never, never) if all(map(_never_rounds, sides, squares)) else (affords_order,) * 2
+        product = routines.address(exact.spread_product, dtype=data.dtype)
+        sums = Products(*common, weights[0], is_cosine, squares[0], squares[-1], rounding, is_exact, product, finish)
+        return Plan(sums, weights[-1], KeyMap(), EVERY_ROW, in_order)
 
     sizes = [np.abs(side.rows.values, dtype=np.float64) for side in sides]
     if formula.p == math.inf:
         peaks = [side.reduce_rows(np.maximum, size) for side, size in zip(sides, sizes, strict=True)]
-        return Plan(Peaks(*common, peaks[0], peaks[-1]), KeyMap(), EVERY_ROW)
+        return Plan(Peaks(*common, peaks[0]), peaks[-1], KeyMap(), EVERY_ROW, never)
 
     powers = [side.reduce_rows(np.add, size**formula.p) for side, size in zip(sides, sizes, strict=True)]
     never_rounds = formula.p in (1, 2) and all(map(_never_rounds, sides, powers))
+    # A search must match the exact routine to the bit. A matrix takes any sum that has not cancelled.
     trusted_above = -1.0 if never_rounds else 0.1 if for_matrix else math.inf
-    gaps = Gaps(*common, formula.p, powers[0], powers[-1], rounding * formula.p, trusted_above, finish)
-    return Plan(gaps, KeyMap(power=formula.p), np.argsort(powers[-1], kind="stable"))
+    half = 1.0 if formula.p == 1 else 0.5
+    gaps = Gaps(*common, powers[0], powers[-1], formula.p, half, rounding * formula.p, trusted_above, finish)
+    return Plan(gaps, powers[-1], KeyMap(power=formula.p), np.argsort(powers[-1], kind="stable"), never)

@@ -16,7 +16,7 @@ from gougu.search import heap
 from gougu.search.bound import cutoff_at
 from gougu.search.plan import AnyScan, scan_for
 from gougu.search.scan import Progress
-from gougu.search.scorer import Scores, paired
+from gougu.search.scorer import Scorer, paired
 
 _BYTES_PER_PAIR = 48  # as found, and again in order
 _ALWAYS_FITS = 1 << 20  # so few pairs are not worth asking how much memory is free
@@ -42,7 +42,7 @@ class Threshold(NamedTuple):
     def cutoff(self, query: int) -> np.float32:
         return self.key
 
-    def offer(self, scorer: Scores, query: int, row: int, low: np.float32, high: np.float32) -> None:
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         self.accept(query, row, scorer.distance(query, row, row))
 
     def accept(self, query: int, row: int, distance: float) -> bool:
@@ -51,9 +51,6 @@ class Threshold(NamedTuple):
             self.found.queries[at], self.found.rows[at], self.found.distances[at] = query, row, distance
             self.size[0] = at + 1
         return distance <= self.limit
-
-    def settle(self, scorer: Scores, query: int) -> None:
-        pass
 
 
 def _too_many(amount: str, pairs: float, most: int) -> MemoryError:

@@ -1,5 +1,6 @@
 """Each column's quantiles and moments. They do not depend on the number of threads."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -42,7 +43,7 @@ def moments(rows: AnyRows, steps: Steps) -> Moments:
 def _dense_moments(rows: Array, steps: Steps, origin: Array, unit: Array) -> Moments:
     count, dims = rows.shape
     routine = routines.address(columns.add_up, recipe=steps.recipe(rows))
-    source, lines = rows_of(rows), replace(steps, shift=origin, divisor=1 / unit).lines()
+    source, lines = rows_of(rows), replace(steps, shift=origin, divisor=unit).lines(inverted=True)
     size = max(_VALUES_PER_PIECE // dims, 256)
     totals = np.empty((-(-count // size), 4, len(lines.shift)))
 
@@ -101,10 +102,13 @@ def _order_statistics(rows: Array, ranks: list[int]) -> Array:
         part = rows[:, start:stop].astype(working_type(rows), copy=False)
         turned = np.empty(part.shape[::-1], part.dtype)
         _turn(part, turned)
-        done = 0
-        for rank in sorted(set(ranks)):  # NumPy's selection is vectorised only for one rank at a time
-            turned[:, done:].partition(rank - done)
-            done = rank + 1
+        sample = np.sort(turned[:, :: len(rows) // 32 + 1])
+        # NumPy's selection is vectorised only for one rank at a time, and is slower than its sort on many ties.
+        if np.count_nonzero(sample[:, 1:] == sample[:, :-1]) > sample.size / 10:
+            turned.sort()
+        else:
+            for done, rank in itertools.pairwise([-1, *sorted(set(ranks))]):
+                turned[:, done + 1 :].partition(rank - done - 1)
         found[:, start:stop] = turned[:, ranks].T
 
     pool.run_in_slices(select, rows.shape[1], _COLUMNS_AT_ONCE)

@@ -33,8 +33,10 @@ class Steps:
     def recipe(self, rows: Array) -> columns.Recipe:
         return columns.Recipe(Element.of(rows), bool(self.low[0] > -math.inf), self.centres_rows)
 
-    def lines(self) -> columns.Steps:
-        return columns.Steps(*map(padded, (self.low, self.high, self.shift, self.divisor)))
+    @np.errstate(over="ignore")
+    def lines(self, inverted: bool) -> columns.Steps:
+        divisor = 1 / self.divisor if inverted else self.divisor
+        return columns.Steps(*map(padded, (self.low, self.high, self.shift, divisor)))
 
     def apply(self, rows: AnyRows) -> AnyRows:
         """A new array. Sparse rows must be given only to steps that leave zero as it is."""
@@ -42,7 +44,7 @@ class Steps:
             return self._apply_to_values(rows)
         out = np.empty(rows.shape, working_type(rows))
         routine = routines.address(columns.rescale, recipe=self.recipe(rows), dtype=out.dtype)
-        source, lines, address = rows_of(rows), self.lines(), out.ctypes.data
+        source, lines, address = rows_of(rows), self.lines(inverted=out.dtype == np.float32), out.ctypes.data
 
         def write(start: int, stop: int) -> None:
             if math.isnan(run_routine(routine, (source, start, stop, lines, address))):
