@@ -1,4 +1,5 @@
 import logging
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from gougu.kernels import isa, pool
 from gougu.search import scan, screen
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile(
     "gougu", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

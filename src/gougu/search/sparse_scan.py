@@ -116,8 +116,9 @@ class SparseScan:
         rows, dims = self._shape
         room = rows + 64  # vectors of values are read whole
         totals, part, spread = memory.on_huge_pages(*np.full((2, room), UNMET), np.zeros(OCTET + dims))
-        lists = np.empty(room, np.uint32), np.empty(room), *np.zeros((2, room), np.float32), np.empty(room, np.int64)
-        return Workspace(totals[:rows], part[:rows], *lists), spread
+        met_rows, shortlist = np.empty(room, np.uint32), np.empty(room, np.int64)
+        lows, minima = np.zeros((2, room), np.float32)
+        return Workspace(totals[:rows], part[:rows], met_rows, np.empty(room), lows, minima, shortlist), spread
 
     def _scan(self, queries: Ids, k: int, collector: Collector, scorer: Scorer) -> int:
         try:
