@@ -202,3 +202,18 @@ def test_a_mistake_gets_a_message_and_leaves_no_file(gougu, line, message):
     assert table is None
     assert message in messages.splitlines()[-1]
     assert sorted(path.name for path in Path().iterdir()) == ["people.csv", "texts.csv"]
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.csv", "text\n"), ("a.txt", "")])
+def test_a_single_column_of_text_is_not_split(gougu, name, header):
+    texts = ["one; two", "three, four; five", "six; seven", "!!!", "???"]
+    Path(name).write_text(header + "\n".join([*texts, "!!!"]))
+    assert gougu(f"dedupe {name} --text text -m euclidean --max-distance 0")[0]["text"].to_list() == texts
+
+
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+def test_bytes_within_records_and_formula_like_ids_come_through(gougu, extension):
+    pl.DataFrame({"id": ["-", "@a"], "v": [[1], [2]], "image": [{"data": [b"\xff"]}] * 2}).write_parquet("a.parquet")
+    gougu(f"dedupe a.parquet -m euclidean --max-distance 0 -o out.{extension}")
+    assert gg.read_vectors(f"out.{extension}").ids.tolist() == ["-", "@a"]
+    assert "/w==" in Path(f"out.{extension}").read_text()

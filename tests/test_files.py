@@ -307,3 +307,66 @@ def test_an_hdf5_file_that_declares_terabytes_is_refused():
         file.create_dataset("train", (10**10, 1000), "f4", chunks=True)
     with pytest.raises(ValueError, match=r"declares 40,000\.0 GB"):
         gg.read_vectors("a.h5")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "rows"),
+    [
+        ("country,2019,2020\nUK,1,2\nFR,3,4\n", {}, [[1, 2], [3, 4]]),
+        ("word,1,2,3\na,4,5,6\n", {}, [[4, 5, 6]]),
+        ("name,400,410.5\na,1,2\n", {"id": "name"}, [[1, 2]]),
+        ("name,400,410.5\na,1,2\n", {"header": False}, [[400, 410.5], [1, 2]]),
+        ("名称,1月,2月\n甲,1,2\n", {}, [[1, 2]]),
+        ("city,PM2.5,[K],2020\na,1,2,3\n", {}, [[1, 2, 3]]),
+        ("nan,1\n2.5,3\n", {}, [[np.nan, 1], [2.5, 3]]),
+        ("phone,x,y\n138 1234 5678,1,2\n", {}, [[1, 2]]),
+        ("date,refs,sku,x\n01.02.2020,[1] Smith,007,5\n", {}, [[5]]),
+        ("id,v\na,100 200 300\n", {}, [[100, 200, 300]]),
+        (",Unnamed: 0,0,1\n0,0,.5,1.5\n", {}, [[0.5, 1.5]]),
+    ],
+)
+def test_only_the_numbers_that_are_measurements_are_read(content, options, rows):
+    assert_array_equal(read("a.csv", content, **options).vectors, rows)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("name,400,410.5\na,1,2\n", "--header or --no-header"),
+        ("1,NA,3\n4,5,6\n7,8,9\n", "row 0 holds 'NA'"),
+        ('id,v\na,"100,200,300"\n', "put vectors in brackets"),
+        ("x,text\n1,今天天气很好\n2,中".encode()[:-1], "UTF-8 except in line 3"),
+    ],
+)
+def test_what_could_be_misread_is_refused(content, message):
+    with pytest.raises(ValueError, match=message):
+        read("a.csv", content)
+
+
+def test_a_sheet_keeps_every_digit():
+    rows = [[1e-10, 1.23456789012e-7], [0.123456789012345, 7]]
+    pd.DataFrame(rows, columns=["x", "y"]).to_excel("a.xlsx", index=False)
+    assert gg.read_vectors("a.xlsx").vectors.tolist() == rows
+
+
+def test_ids_come_from_an_hdf5_dataset_and_from_a_pandas_index():
+    with h5py.File("a.h5", "w") as file:
+        file["emb"], file["ids"] = ROWS, IDS
+    assert gg.read_vectors("a.h5").ids.tolist() == IDS
+    index = {"pandas": json.dumps({"index_columns": ["user"]})}
+    pl.DataFrame({"x": [1.5], "user": [101]}).write_parquet("a.parquet", metadata=index)
+    found = gg.read_vectors("a.parquet")
+    assert (found.vectors.tolist(), found.ids.tolist()) == ([[1.5]], [101])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"v": [1, 2], "score": NaN, "note": "NaN"}\n'),
+        ("a.jsonl", '{"v": ["1", "2"]}\n'),
+        ("a.jsonl", "[1, 2]\n"),
+        ("a.txt", "# x y\n1 2\n"),
+    ],
+)
+def test_what_python_programs_write(name, content):
+    assert read(name, content).vectors.tolist() == [[1, 2]]

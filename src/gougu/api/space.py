@@ -121,9 +121,7 @@ class Space:
             step = "scale='minmax', as some column's least value is not 0,"
         else:
             return
-        raise ValueError(
-            f"{step} would make the sparse rows of {given.name} dense; leave that step out, or call toarray()"
-        )
+        raise ValueError(f"{step} would make the sparse rows of {given.name} dense; leave that step out")
 
     def _transform(self, given: Input) -> Input:
         steps = self._steps or Steps.neutral(given.rows.shape[1], self.center == "rows")

@@ -12,6 +12,7 @@ from gougu.api.space import AnyMetric, Space, base_metric
 from gougu.cli import console
 from gougu.cli.options import Measuring, Reading, Threshold
 from gougu.files import choice, formats
+from gougu.files.contents import Hints
 from gougu.files.destination import check_destinations
 from gougu.files.vectors import Vectors, read_queries, read_texts, read_vectors
 from gougu.space.metrics import Metric, as_metric, minkowski
@@ -49,12 +50,12 @@ def load(
     """`queries` is a file, or typed texts. Whatever can be refused without reading the data is refused first."""
     metric = _named_metric(measuring)
     is_typed = not isinstance(queries, Path | None)
+    if is_typed and not (reading.text or reading.model):
+        raise ValueError("--query needs --text COLUMN, or the --model that made the vectors")
     if metric is None and not (reading.text or reading.model):
         raise ValueError("name the metric, as in --metric cosine; a wrong guess would give wrong neighbours")
     if reading.text and reading.vector:
         raise ValueError("give --text or --vector, not both")
-    if is_typed and not (reading.text or reading.model):
-        raise ValueError("--query needs --text COLUMN, or the --model that made the vectors")
     if reading.model and not (reading.text or is_typed):
         raise ValueError("--model needs texts to embed; add --text COLUMN")
     inputs = [shard for path in (data, queries) if isinstance(path, Path) for shard in formats.shards(path)]
@@ -66,10 +67,14 @@ def load(
         rows, asked, suited = _embedded(data, queries, reading)
         metric = metric or as_metric(suited)
     else:
-        rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal)
-        asked = read_queries(queries, rows, reading.decimal) if isinstance(queries, Path) else None
+        rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal, header=reading.header)
+        asked = read_queries(queries, rows, _hints(reading)) if isinstance(queries, Path) else None
     assert metric
     return Job(rows, asked, _with_preprocessing(metric, measuring, rows))
+
+
+def _hints(reading: Reading) -> Hints:
+    return Hints(reading.decimal, reading.header)
 
 
 def _named_metric(measuring: Measuring) -> Metric | None:
@@ -94,13 +99,13 @@ def _embedded(
 ) -> tuple[Vectors, Vectors | None, str]:
     """The data, the queries and the metric that suits their vectors."""
     if reading.text:
-        rows, texts = read_texts(data, reading.text, reading.id)
+        rows, texts = read_texts(data, reading.text, reading.id, _hints(reading))
     else:
-        rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal)
+        rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal, header=reading.header)
     asked, questions = None, pl.Series("query", queries if isinstance(queries, Sequence) else [], pl.String)
     if isinstance(queries, Path):
         assert reading.text
-        asked, questions = read_texts(queries, reading.text, None, rows)
+        asked, questions = read_texts(queries, reading.text, None, _hints(reading), rows)
     elif queries:
         asked = Vectors(None, questions.to_frame(), (), "query")
 

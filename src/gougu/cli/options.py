@@ -29,6 +29,7 @@ class Reading:
     text: Annotated[str | None, _reading(help="Compare the texts in this column, by TF-IDF.")] = None
     model: Annotated[str | None, _reading(help="Embed texts with this sentence-transformers model instead.")] = None
     decimal: Annotated[Literal[".", ","] | None, _reading(help="The decimal mark, where 1,234 could be either.")] = None
+    header: Annotated[bool | None, _reading(help="Whether the first row holds names, where it could be either.")] = None
     verbose: Annotated[bool, _reading("--verbose", "-v", help="Say how the search is run.")] = False
 
 

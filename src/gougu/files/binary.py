@@ -3,6 +3,7 @@
 import json
 import math
 import zipfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -63,13 +64,17 @@ def npz(path: Path) -> Contents:
         if hasattr(matrix, "check_format"):  # SciPy's own conversions trust the indices
             matrix.check_format()
         return _only(matrix.tocsr())
+    return _named_arrays(shapes, load)
+
+
+def _named_arrays(shapes: dict[str, tuple[int, ...]], load: Callable[[str], Array]) -> Contents:
+    """The 2-D arrays may be vectors. If they are all of one length, the 1-D arrays of that length are columns."""
     tables = {name: shape[0] for name, shape in shapes.items() if len(shape) == 2}
-    lines = [name for name, shape in shapes.items() if len(shape) == 1 and {shape[0]} == set(tables.values())]
-    columns = {name: load(name) for name in lines}
-    table = pl.DataFrame(
-        {name: np.char.decode(line) if line.dtype.kind == "S" else line for name, line in columns.items()}
-    )
-    return Contents(table, {name: partial(load, name) for name in tables})
+    lines = {name: load(name) for name, shape in shapes.items() if len(shape) == 1 and {*shape} == {*tables.values()}}
+    columns = {
+        name: np.char.decode(line.astype("S")) if line.dtype.kind in "SO" else line for name, line in lines.items()
+    }
+    return Contents(pl.DataFrame(columns), {name: partial(load, name) for name in tables})
 
 
 def safetensors(path: Path) -> Contents:
@@ -123,16 +128,21 @@ def hdf5(path: Path) -> Contents:
             require_room(float(dataset.size) * dataset.dtype.itemsize)
             return dataset[()]
 
-    names: list[str] = []
+    shapes: dict[str, tuple[int, ...]] = {}
     with h5py.File(path, "r") as file:  # visiting follows no link to another file
-        file.visititems(lambda name, item: names.append(name) if len(getattr(item, "shape", None) or ()) == 2 else None)
-    return Contents(arrays={name: partial(load, name) for name in names})
+        file.visititems(lambda name, item: shapes.update({name: getattr(item, "shape", None) or ()}))
+    return _named_arrays(shapes, load)
 
 
 def parquet(path: Path) -> Contents:
     source = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
     require_room(source.select(pl.len()).collect().item() * 4.0)
-    return Contents(source.collect())
+    table = source.collect()
+    with path.open("rb") as file:
+        saved_by_pandas = json.loads(pl.read_parquet_metadata(file).get("pandas", "{}"))
+    return Contents(
+        table, index_names=[name for name in saved_by_pandas.get("index_columns", []) if isinstance(name, str)]
+    )
 
 
 def arrow(path: Path) -> Contents:

@@ -11,22 +11,22 @@ Decimal: TypeAlias = Literal[".", ","]
 
 _CELLS_AT_ONCE = 1 << 22
 _SAMPLE = 200
-_DIGITS = r"^[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?$"
+NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+|\d{1,3}((,\d{3})+(\.\d*)?|(\.\d{3})+(,\d*)?))([eE][+-]?\d+)?$"
+# A long cell may have lost its closing bracket, which is then reported.
+BRACKETED = r"^(array\(|tensor\()?[\[{(]+\s*(np\.\w+\()?[+-]?(\d|\.\d|nan|inf)([\s\S]*[\]})]|[\d\s.,;eE+-]*)$"
+BARE = r"^[+-]?[\d.]+([eE][+-]?\d+)?((\s*[,;]\s*|\s+)[+-]?[\d.]+([eE][+-]?\d+)?)+$"
 # Reads as a decimal under one convention, and as thousands under the other.
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _WRAPPING = r"np\.\w+\(|array\(|tensor\(|,\s*(dtype|device)=[^)]*|[\[\]{}()'\"]"
-_OPENS_A_VECTOR = r"^[\s']*(array\(|tensor\()?[\[{(]+\s*(np\.\w+\()?([+-]?(\d|\.\d|nan|inf))"
-_ONLY_NUMBERS = r"^'?(\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?(\s*[,;]\s*|\s+|$)){2,}$"
 
 
 def _tidied(texts: pl.Expr) -> pl.Expr:
     """Full-width digits and the typographic minus become plain ones, and spaces between thousands go."""
-    plain = texts.str.normalize("NFKC").str.strip_chars().str.replace("\u2212", "-", literal=True)
-    return (
-        pl.when(plain.str.contains(r"^[+-]?\d{1,3}( \d{3})+([.,]\d+)?$"))
-        .then(plain.str.replace_all(" ", ""))
-        .otherwise(plain)
-    )
+    plain = texts.str.replace_all(r"[\u00a0\u202f](\d{3})", "$1").str.normalize("NFKC").str.strip_chars()
+    plain = plain.str.replace("\u2212", "-", literal=True)
+    # Without decimals, numbers with plain spaces between could as well be a vector.
+    grouped = plain.str.contains(r"^[+-]?\d{1,3}( \d{3})+[.,]\d+$")
+    return pl.when(grouped).then(plain.str.replace_all(" ", "")).otherwise(plain)
 
 
 def _mostly(column: pl.Series, test: pl.Expr) -> bool:
@@ -39,25 +39,27 @@ def holds_numbers(column: pl.Series, is_text: bool) -> bool:
     """One mistyped cell does not make a column text. It is named when the column is read."""
     if column.dtype != pl.String:
         return column.dtype.is_numeric() or column.dtype == pl.Boolean
-    cell = pl.col("cell")
     plain = column.head(_SAMPLE).cast(pl.Float64, strict=False).null_count() == 0 < len(column)
-    return is_text and (
-        plain or _mostly(column, _tidied(cell).str.strip_chars("()").str.strip_suffix("-").str.contains(_DIGITS))
-    )
+    spelt = _tidied(pl.col("cell")).str.strip_suffix("-").str.contains(NUMBER)
+    return is_text and (plain or _mostly(column, spelt))
 
 
-def holds_vectors(column: pl.Series, is_text: bool) -> bool:
+def holds_codes(column: pl.Series) -> bool:
+    """Digits with leading zeros, such as 007, are labels and not quantities."""
+    return column.dtype == pl.String and column.head(_SAMPLE).str.contains(r"^0\d+$").any()
+
+
+def holds_vectors(column: pl.Series, surely: bool = False) -> bool:
+    """A few bare whole numbers may be a vector, but not surely: a telephone number looks the same."""
     if isinstance(column.dtype, pl.List | pl.Array):
-        return column.dtype.inner.is_numeric() or column.dtype.inner == pl.Boolean
-    if column.dtype != pl.String:
-        return False
-    cell = pl.col("cell")
-    three = cell.str.contains(_ONLY_NUMBERS) & cell.str.contains(
-        r"\d[\s,;]+[+-]?[\d.]+\S*?[\s,;]+[+\-\d.]|\.\d+[\s,;]+\S*\."
-    )
-    return _mostly(
-        column,
-        cell.str.contains(_OPENS_A_VECTOR) | (three & ~_tidied(cell).str.contains(r"^[+-]?\d{1,3}(,\d{3})+(\.\d+)?$")),
+        inner = column.dtype.inner
+        if inner == pl.String:  # as JSON is read if one number is mistyped or quoted
+            return holds_numbers(column.head(_SAMPLE).explode(), True) and not surely
+        return inner.is_numeric() or inner == pl.Boolean
+    cell = pl.col("cell").str.strip_chars()
+    telling = cell.str.contains(r"\.|([\s,;]+\d+){5}") | (not surely)
+    return column.dtype == pl.String and _mostly(
+        column, cell.str.contains(BRACKETED) | (cell.str.contains(BARE) & telling)
     )
 
 
@@ -69,15 +71,16 @@ def _decimal_mark(texts: pl.DataFrame) -> Decimal:
     """From the cells that can be read only one way."""
     cell = pl.col("cell")
     cells = texts.select(pl.concat([pl.nth(at) for at in range(texts.width)]).alias("cell"))
-    with_commas = cells.filter(cell.str.contains(",", literal=True) & cell.str.contains(_DIGITS))
+    with_commas = cells.filter(cell.str.contains(",", literal=True) & cell.str.contains(NUMBER))
     if with_commas.is_empty():
         return "."
-    clear = cells.filter(cell.str.contains(_DIGITS) & ~cell.str.contains(_EITHER)).to_series()
+    clear = cells.filter(cell.str.contains(NUMBER) & ~cell.str.contains(_EITHER)).to_series()
     says_comma = (clear.str.contains(r"^[^,]*,[^,.]*$") | clear.str.contains(r"\.\d{3}\.")).sum()
-    says_point = (clear.str.contains(r"^[^.]*\.[^,.]*$") | clear.str.contains(r",\d{3},")).sum()
+    says_point = (clear.str.contains(r"^[^.]*\.[^,.]*$") | (clear.str.contains(r",\d{3},") & (texts.width > 1))).sum()
     if says_comma == says_point == 0:
         raise ValueError(
-            f"{with_commas.item(0, 0)!r} may hold a decimal comma or thousands; give the decimal mark with --decimal"
+            f"{with_commas.item(0, 0)!r} may hold a decimal comma or thousands; give the decimal mark with --decimal, "
+            "or put vectors in brackets"
         )
     return "," if says_comma > says_point else "."
 
@@ -143,6 +146,8 @@ def _stacked(lists: pl.Series, dims: int, first_row: int, cells: pl.Series) -> A
 
 def vectors(column: pl.Series) -> Array:
     """From a column with a whole vector in each cell."""
+    if isinstance(column.dtype, pl.List) and column.dtype.inner == pl.String:
+        column = column.cast(pl.List(pl.Float64), strict=False)
     first = _parsed(column[:1], 0) if column.dtype == pl.String else column[:1]
     dims = 0 if first[0] is None else len(first[0])
     # Polars reads a large file in many chunks. Taking them a slice at a time spares a second copy of them all.

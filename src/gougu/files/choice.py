@@ -8,7 +8,7 @@ from gougu.files import cells
 from gougu.files.contents import Contents
 
 _ID = re.compile(r"(.*[_ .-])?(ids?|ID|Id|IDs)|.*[a-z](Id|ID)")
-_INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__|index", re.IGNORECASE)  # as pandas saves its own
+_INDEX = re.compile(r"unnamed: [\d._]+|__index_level_\d+__|index", re.IGNORECASE)  # as pandas saves its own
 _NUMBERED_ENOUGH = 8
 
 
@@ -45,18 +45,15 @@ def id_column(contents: Contents, wanted: str | None) -> str | None:
     names = contents.table.columns
     if wanted is not None:
         return one_column("--id", wanted, names)
-    for name in (*matching("id", names), *matching("ids", names), *matching("Unnamed: 0", names)):
-        column = contents.table[name]
-        if not column.dtype.is_nested() and column.n_unique() == len(column) > column.null_count() * len(column):
-            return name
-    return None
+    likely = *matching("id", names), *matching("ids", names), *contents.index_names, *matching("Unnamed: 0", names)
+    return next((name for name in likely if not contents.table[name].dtype.is_nested()), None)
 
 
 def _numeric_choices(numeric: list[str]) -> list[list[str]]:
     """A long numbered run, such as pixel1 to pixel784, may or may not belong with the numbers beside it."""
     runs: dict[str, list[str]] = {}
     for name in numeric:
-        if name[-1].isdigit():
+        if name[-1:].isdigit():
             runs.setdefault(name.rstrip("0123456789"), []).append(name)
     long_runs = [run for run in runs.values() if _NUMBERED_ENOUGH <= len(run) < len(numeric)]
     return [*long_runs, numeric] if numeric else []
@@ -84,10 +81,13 @@ def vector_columns(contents: Contents, wanted: str | Sequence[str] | None, id_na
     if not choices:
         if table.is_empty():
             raise ValueError("it has no rows" if table.width else "it has no 2-D array")
-        others = [table[name] for name in table.columns if name != id_name and not _INDEX.fullmatch(name)]
-        numeric = {column.name: None for column in others if cells.holds_numbers(column, is_text)}
-        choices = [[each.name] for each in others if each.name not in numeric and cells.holds_vectors(each, is_text)]
-        choices = choices or _numeric_choices([name for name in numeric if not _ID.fullmatch(name)])
+        labels = {id_name, *contents.index_names}
+        others = [table[name] for name in table.columns if name not in labels and not _INDEX.fullmatch(name)]
+        numeric = {each.name: each for each in others if cells.holds_numbers(each, is_text)}
+        measured = [name for name, each in numeric.items() if not (_ID.fullmatch(name) or cells.holds_codes(each))]
+        rest = [each for each in others if each.name not in numeric]
+        choices = [[each.name] for each in rest if cells.holds_vectors(each, surely=bool(measured))]
+        choices = choices or _numeric_choices(measured)
     if not choices:
         raise ValueError(
             f"it has no vectors and no columns of numbers; name a column of text with --text, among: {listed(names)}"

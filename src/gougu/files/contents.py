@@ -1,7 +1,8 @@
 """What a file holds, before anyone has said which part of it is the vectors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -14,6 +15,25 @@ class Contents:
     arrays: dict[str, Any] = field(default_factory=dict)  # by name; each gives its array when it is called
     is_text: bool = False  # the table's cells are all strings, of which some may spell numbers
     has_header: bool = True
+    index_names: list[str] = field(default_factory=list)  # columns that the file itself marks as labels
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user has said, where a text file could be read in more than one way."""
+
+    decimal: Literal[".", ","] | None = None
+    header: bool | None = None
+    names: Sequence[str | None] = ()  # of columns that the user expects
+    text: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}")
+
+    def names_column(self, cell: str | None) -> bool:
+        expected = {name.strip().casefold() for name in (*self.names, self.text) if name}
+        return (cell or "").strip().strip('"').casefold() in expected
 
 
 def require_room(size: float) -> None:

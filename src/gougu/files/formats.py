@@ -13,19 +13,21 @@ from pathlib import Path
 import polars as pl
 
 from gougu.files import binary, textual
-from gougu.files.contents import Contents
+from gougu.files.contents import Contents, Hints
 
-READERS: dict[str, Callable[[Path], Contents]] = {
+_BINARY: dict[str, Callable[[Path], Contents]] = {
     ".npy": binary.npy,
     ".npz": binary.npz,
     ".safetensors": binary.safetensors,
     ".fvecs": partial(binary.vecs, "<f4"),
     ".bvecs": partial(binary.vecs, "u1"),
     ".ivecs": partial(binary.vecs, "<i4"),
-    ".xlsx": textual.sheet,
     **dict.fromkeys([".hdf5", ".h5"], binary.hdf5),
     **dict.fromkeys([".parquet", ".pq"], binary.parquet),
     **dict.fromkeys([".arrow", ".feather", ".ipc"], binary.arrow),
+}
+_TEXTUAL: dict[str, Callable[[Path, Hints], Contents]] = {
+    ".xlsx": textual.sheet,
     **dict.fromkeys([".csv", ".tsv"], textual.delimited),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], textual.json_lines),
     **dict.fromkeys([".txt", ".vec"], textual.spaced),
@@ -46,22 +48,27 @@ def _in_natural_order(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
 
 
+def _with_hints(read: Callable[[Path, Hints], Contents], hints: Hints, path: Path) -> Contents:
+    return read(path, hints)
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[Contents]:
+def opened(path: Path, hints: Hints) -> Iterator[Contents]:
     """Whatever goes wrong within becomes a ValueError that names the file."""
     is_compressed = path.suffix.lower() == ".gz"
     extension = (path.with_suffix("") if is_compressed else path).suffix.lower()
-    if extension not in READERS:
-        raise ValueError(f"cannot tell the format of {path} from its name; gougu reads {', '.join(READERS)}, and .gz")
+    readers = _BINARY | {name: partial(_with_hints, read, hints) for name, read in _TEXTUAL.items()}
+    if extension not in readers:
+        raise ValueError(f"cannot tell the format of {path} from its name; gougu reads {', '.join(readers)}, and .gz")
     try:
         if not is_compressed:
-            yield READERS[extension](path)
+            yield readers[extension](path)
             return
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             plain = Path(folder) / f"plain{extension}"
             with gzip.open(path) as source, plain.open("wb") as target:
                 shutil.copyfileobj(source, target)
-            yield READERS[extension](plain)
+            yield readers[extension](plain)
     except (PermissionError, MemoryError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # each parser has its own, for a damaged file

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 
@@ -16,6 +16,23 @@ _LARGEST_SHEET_INTEGER = 10**15 - 1  # a spreadsheet keeps fifteen digits
 _FORMULA, _NUMBER = r"^(\s*[=+\-@]|[\t\r])", r"^[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
+def _in_base64(values: pl.Expr, dtype: Any) -> pl.Expr:
+    """JSON has no bytes, and Polars panics on them."""
+    if isinstance(dtype, pl.Struct) and "Binary" in str(dtype):
+        return pl.struct(
+            _in_base64(values.struct[at], each.dtype).alias(each.name) for at, each in enumerate(dtype.fields)
+        )
+    if isinstance(dtype, pl.List | pl.Array) and "Binary" in str(dtype):
+        return values.cast(pl.List(dtype.inner)).list.eval(_in_base64(pl.element(), dtype.inner))
+    return values.bin.encode("base64") if dtype == pl.Binary else values
+
+
+def _without_bytes(table: pl.DataFrame) -> pl.DataFrame:
+    return table.select(
+        _in_base64(pl.nth(at), dtype).alias(name) for at, (name, dtype) in enumerate(table.schema.items())
+    )
+
+
 def flattened(table: pl.DataFrame) -> pl.DataFrame:
     """With lists and records as JSON, and anything else that a cell cannot hold as text."""
 
@@ -24,12 +41,11 @@ def flattened(table: pl.DataFrame) -> pl.DataFrame:
         if dtype.is_nested():
             record = pl.struct(value=column).struct.json_encode()
             return record.str.strip_prefix('{"value":').str.strip_suffix("}").alias(name)
-        if dtype == pl.Binary:
-            return column.bin.encode("base64")
         if dtype == pl.Duration:
             return column.dt.to_string()
         return column.cast(pl.String) if dtype in (pl.Categorical, pl.Enum) else column
 
+    table = _without_bytes(table)
     return table.select(flatten(*each) for each in table.schema.items())
 
 
@@ -51,7 +67,7 @@ def write_csv(pieces: Pieces, file: BinaryIO, separator: str = ",") -> None:
 
 def _write_json_lines(pieces: Pieces, file: BinaryIO) -> None:
     for piece in pieces:
-        file.write(piece.with_columns(pl.col(pl.Binary).bin.encode("base64")).write_ndjson().encode())
+        file.write(_without_bytes(piece).write_ndjson().encode())
 
 
 def _write_columnar(sink: Callable[[pl.LazyFrame, BinaryIO], object], pieces: Pieces, file: BinaryIO) -> None:

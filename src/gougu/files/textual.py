@@ -14,7 +14,8 @@ import charset_normalizer
 import numpy as np
 import polars as pl
 
-from gougu.files.contents import Contents
+from gougu.files import cells
+from gougu.files.contents import Contents, Hints
 from gougu.files.grid import as_table
 from gougu.kernels.rows import Array
 
@@ -33,6 +34,11 @@ def _decoded(path: Path) -> str:
     match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
     if match is None:
         raise ValueError("it is not text in UTF-8, UTF-16, GBK or Windows-1252; save it as UTF-8")
+    # UTF-8 with one bad byte passes for another encoding, and every character would come out wrong.
+    as_utf8 = "" if match.encoding.startswith("utf") else match.raw.decode(errors="replace")
+    if 0 < 5 * as_utf8.count("\ufffd") < len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
+        line = as_utf8.count("\n", 0, as_utf8.index("\ufffd")) + 1
+        raise ValueError(f"it is UTF-8 except in line {line}, which is cut off or in another encoding")
     text = str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not text or text.isspace():
         raise ValueError("it is empty")
@@ -69,15 +75,17 @@ def _is_quoted_regularly(text: str, separator: str) -> bool:
     return '"' not in text or pl.Series([text]).str.contains(f"^(?:{field}[{separator}\\n])*{field}$").item()
 
 
-def _delimited(text: str) -> Contents:
-    separator = _separator(text) or "\x1f"
+def _delimited(text: str, hints: Hints) -> Contents:
+    is_one_column = hints.names_column(text.partition("\n")[0])
+    separator = (not is_one_column and _separator(text)) or "\x1f"
     width = max(_widths(text, separator), default=1) + 1  # a row that is too long shows in the spare column
     regular = _is_quoted_regularly(text, separator)
     if regular or separator == "\t":  # tabs are often written with no quoting at all
         content = f"{separator.join(map(str, range(width)))}\n{text}".encode()
         quote = '"' if regular else None
         return as_table(
-            pl.read_csv(content, separator=separator, quote_char=quote, infer_schema=False, truncate_ragged_lines=True)
+            pl.read_csv(content, separator=separator, quote_char=quote, infer_schema=False, truncate_ragged_lines=True),
+            hints,
         )
     # Polars would take the quote in 5" disk for the start of a cell. This reader is slower, and does not.
     records = _records(text, separator, strict=True)
@@ -86,15 +94,15 @@ def _delimited(text: str) -> Contents:
     except csv.Error as error:
         raise ValueError(f"its quotes do not pair up by line {records.line_num} ({error}); repair them") from None
     return as_table(
-        pl.DataFrame({str(at): rows.list.get(at, null_on_oob=True).replace("", None) for at in range(width)})
+        pl.DataFrame({str(at): rows.list.get(at, null_on_oob=True).replace("", None) for at in range(width)}), hints
     )
 
 
-def delimited(path: Path) -> Contents:
-    return _delimited(_decoded(path))
+def delimited(path: Path, hints: Hints) -> Contents:
+    return _delimited(_decoded(path), hints)
 
 
-def sheet(path: Path) -> Contents:
+def sheet(path: Path, hints: Hints) -> Contents:
     import fastexcel
 
     book = fastexcel.read_excel(path)
@@ -104,11 +112,21 @@ def sheet(path: Path) -> Contents:
         raise ValueError("it is empty")
     if len(filled) > 1:
         logger.info("%s: reading the first sheet, %r, and not %s", path, filled[0], ", ".join(map(repr, filled[1:])))
-    return as_table(grids[filled[0]].to_polars())
+    # As text, a number comes rounded to nine decimals, so those cells are read a second time.
+    numbers = book.load_sheet(filled[0], header_row=None, dtypes="float").to_polars()
+    columns = [
+        exact.cast(pl.String).zip_with((text.cast(pl.Float64, strict=False) != exact).fill_null(False), text)
+        for text, exact in zip(grids[filled[0]].to_polars(), numbers, strict=True)
+    ]
+    return as_table(pl.DataFrame(columns), hints)
 
 
-def json_lines(path: Path) -> Contents:
+def json_lines(path: Path, hints: Hints) -> Contents:
     text = _decoded(path).lstrip()
+    if "NaN" in text or "Infinity" in text:  # Python writes them, though JSON has neither
+        text = re.sub(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity', lambda match: match[1] or "null", text)
+    if re.match(r"\[\s*[-\d]", text):
+        text = re.sub(r"(?m)^\[.*", r'{"vector": \g<0>}', text)
     is_array = re.match(r"\[\s*\{", text)
     return Contents((pl.read_json if is_array else pl.read_ndjson)(io.StringIO(text), infer_schema_length=None))
 
@@ -123,19 +141,24 @@ def _numbers(fields: pl.Series, dims: int, first_row: int, dtype: type[pl.DataTy
     return values.list.to_array(dims).to_numpy()
 
 
-def spaced(path: Path) -> Contents:
-    """word2vec and GloVe text, or bare numbers with spaces between. Any other .txt file is read as CSV is."""
+def spaced(path: Path, hints: Hints) -> Contents:
+    """word2vec and GloVe text, or bare numbers with spaces between. Otherwise a text to a line, or else CSV."""
     text = _decoded(path)
     lines = pl.Series([text]).str.split("\n").explode().str.strip_chars(" \t")
     lines = lines.filter(lines != "")
+    if hints.text and not any(map(hints.names_column, re.split(f"[{_SEPARATORS}]", lines[0]))):
+        return Contents(lines.to_frame(hints.text))
+    if lines[0].startswith("# ") and len(lines) > 1 and re.match(cells.BARE, lines[-1]):  # np.savetxt's header
+        lines = lines.filter(~lines.str.starts_with("#"))
     head = lines.head(_HEAD_ROWS).str.extract_all("[^ \t]+")
     declared = [int(field) for field in head[0]] if re.fullmatch(r"[0-9]+ [0-9]+", lines[0]) else []
     has_header = bool(declared) and len(lines) > 1 and (len(head[1]) != 2 or declared == [len(lines) - 1, 1])
     if has_header:
         lines, head = lines[1:], head[1:]
     is_number = head.cast(pl.List(pl.Float64), strict=False).list.eval(pl.element().is_not_null())
-    if len(head[0]) < 2 or not is_number[0][1:].all():
-        return _delimited(text)
+    is_header = hints.header or hints.names_column(head[0][0]) or ("\t" in lines[0] and head[0][0].lower() == "id")
+    if is_header or len(head[0]) < 2 or not is_number[0][1:].all():
+        return _delimited(text, hints)
     del text
     has_words = has_header or not is_number.list.first().all()
     dims = len(head[0]) - has_words

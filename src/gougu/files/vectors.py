@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from gougu.files import cells, choice, formats
-from gougu.files.contents import Contents
+from gougu.files.contents import Contents, Hints
 from gougu.kernels.rows import Array
 
 logger = logging.getLogger("gougu.files")
@@ -54,12 +55,13 @@ def read_vectors(
     vector: str | Sequence[str] | None = None,
     id: str | None = None,
     decimal: cells.Decimal | None = None,
+    header: bool | None = None,
 ) -> Vectors:
     """The vectors in a file, or in all files that match a pattern, with their ids and other columns.
 
     `vector` names the column or array that holds them, or several columns of numbers, and is needed only if there
-    is a choice. `id` names the ids, if they are not in a column called "id". `decimal` is "." or ",", for a text
-    file whose numbers could be read either way. docs/files.md lists the formats.
+    is a choice. `id` names the ids, if they are not in a column called "id". `decimal` ("." or ",") and `header`
+    are for a text file that could be read either way. docs/files.md lists the formats.
     """
 
     def choose(contents: Contents) -> tuple[list[str], str | None]:
@@ -67,10 +69,11 @@ def read_vectors(
         is_benchmark = vector is None and {"train", "test"} <= contents.arrays.keys()
         return choice.vector_columns(contents, "train" if is_benchmark else vector, id_name), id_name
 
-    return read(Path(path), choose, decimal)
+    expected = re.split("[,:]", vector) if isinstance(vector, str) else vector or []
+    return read(Path(path), choose, Hints(decimal, header, [id, *expected]))
 
 
-def read_queries(path: Path, data: Vectors, decimal: cells.Decimal | None) -> Vectors:
+def read_queries(path: Path, data: Vectors, hints: Hints) -> Vectors:
     """Queries are read from the same columns as the data, if they have them."""
 
     def choose(contents: Contents) -> tuple[list[str], str | None]:
@@ -81,17 +84,19 @@ def read_queries(path: Path, data: Vectors, decimal: cells.Decimal | None) -> Ve
             return choice.vector_columns(contents, None, id_name), id_name
         return choice.vector_columns(contents, data.vector_names, id_name), id_name
 
-    return read(path, choose, decimal)
+    return read(path, choose, hints)
 
 
-def read_texts(path: Path, text: str, id: str | None, data: Vectors | None = None) -> tuple[Vectors, pl.Series]:
+def read_texts(
+    path: Path, text: str, id: str | None, hints: Hints, data: Vectors | None = None
+) -> tuple[Vectors, pl.Series]:
     """A table that has no vectors yet, and the texts in one of its columns. Queries are given the `data`."""
 
     def choose(contents: Contents) -> tuple[list[str], str | None]:
         choice.one_column("--text", text, contents.table.columns)
         return [], _id_like(contents, data) if data is not None else choice.id_column(contents, id)
 
-    found = read(path, choose, None)
+    found = read(path, choose, replace(hints, names=[id], text=text))
     column = found.table[choice.one_column("--text", text, found.table.columns)]
     if column.dtype.is_nested():
         raise ValueError(f"{path}: column {column.name!r} holds {column.dtype}, and --text needs text")
@@ -103,18 +108,16 @@ def _id_like(contents: Contents, data: Vectors) -> str | None:
     return choice.id_column(contents, data.id_name if shared else None)
 
 
-def read(pattern: Path, choose: Chooser, decimal: cells.Decimal | None) -> Vectors:
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+def read(pattern: Path, choose: Chooser, hints: Hints) -> Vectors:
     paths, is_text = formats.shards(pattern), False
     parts: list[Vectors] = []
     for path in paths:
-        with formats.opened(path) as contents:
+        with formats.opened(path, hints) as contents:
             if len(paths) > 1 and contents.table.width and contents.table.is_empty():
                 continue
             # The first shard's choice holds for all, so that no shard's columns come in another order.
             chosen = _as_before(contents, parts[0]) if parts else choose(contents)
-            parts.append(_take(contents, *chosen, decimal))
+            parts.append(_take(contents, *chosen, hints.decimal))
             _check_fits(parts[-1], parts[0])
             is_text |= contents.is_text
             if len(parts) == 1 and len(chosen[0]) > 1:
@@ -147,9 +150,7 @@ def _take(contents: Contents, names: list[str], id_name: str | None, decimal: ce
     if not names:
         return Vectors(None, table, (), id_name)
 
-    whole = [
-        name for name in names if not cells.holds_numbers(table[name], True) and cells.holds_vectors(table[name], True)
-    ]
+    whole = [name for name in names if not cells.holds_numbers(table[name], True) and cells.holds_vectors(table[name])]
     for name in names:
         if name not in whole and not (table[name].dtype == pl.String or cells.holds_numbers(table[name], False)):
             raise ValueError(f"column {name!r} holds {table[name].dtype}, where numbers or vectors belong")

@@ -19,6 +19,7 @@ def _terms(texts: pl.Series) -> pl.DataFrame:
     found = [
         text.str.extract_all(rf"[{_UNSPACED}]|[\w&&[^{_UNSPACED}]]+|\p{{So}}"),
         text.str.extract_all(pairs),
+        text.str.extract_all(r"^\W*[^\w\s]\W*$"),  # a text with no word is a term of its own
         # Matches never overlap, so the other half of the pairs is found with each run's first character gone.
         text.str.replace_all(f"[{_UNSPACED}]([{_UNSPACED}]*)", " $1").str.extract_all(pairs),
     ]
