@@ -154,3 +154,10 @@ def test_offsets_past_four_gigabytes(tmp_path):
     for queries in (1, 9):
         found = gg.knn(rows, np.full((queries, 1024), 9, np.uint8), k=1, metric="euclidean")
         assert (found.ids[0, 0], found.distances[0, 0]) == (len(rows) - 1, 0)
+
+
+def test_a_very_long_list_of_results_is_in_order():
+    rows = np.random.default_rng(0).integers(1000, size=(450_000, 1))
+    expected = np.argsort(rows[:, 0], kind="stable")
+    assert_array_equal(gg.knn(rows, [0], k=len(rows), metric="euclidean").ids, expected)
+    assert_array_equal(gg.within(rows, [0], metric="euclidean", max_distance=1000).right, expected)

@@ -185,7 +185,10 @@ def with_bad_row(bad):
         (lambda: gg.Space("dot", scale="zscore").fit(with_bad_row(np.nan)), "X row 7 holds NaN"),
         (lambda: gg.Space("dot", clip=(0.1, 0.9)).fit(with_bad_row(np.inf)), "X row 7 holds infinity"),
         (lambda: gg.knn(ROWS, with_bad_row(np.inf), metric=gg.Space("dot", clip=(0.1, 0.9))), "queries row 7 holds"),
-        (lambda: gg.Space("dot", scale="zscore").fit(ROWS).transform(np.full(11, 1e38, "f4")), "overflows"),
+        (
+            lambda: gg.Space("dot", scale="zscore").fit(ROWS.astype("f4")).transform(np.full(11, 1e38, "f4")),
+            "overflows",
+        ),
         (lambda: gg.distance_quantiles(ROWS, 5, metric="dot"), "shares from 0 to 1"),
         (lambda: gg.distance_quantiles(ROWS[:1], 0.5, metric="dot"), "a distance needs two"),
         (lambda: gg.distance_quantiles(with_bad_row(np.nan), 0.5, metric="dot", pairs=1), "X row 7 holds NaN"),
@@ -208,3 +211,18 @@ def test_sampled_quantiles_are_seeded_close_and_never_pair_a_row_with_itself():
     assert median == pytest.approx(np.median(pdist(rows)), rel=0.02)
     assert_array_equal(found, gg.distance_quantiles(sparse.csr_array(rows), [0, 0.5], metric="euclidean"))
     assert median != gg.distance_quantiles(rows, 0.5, metric="euclidean", random_state=1)
+
+
+@pytest.mark.parametrize("options", [{"scale": "minmax"}, {"center": "rows"}])
+@pytest.mark.parametrize(("data_type", "query_type"), [("f4", "f8"), ("f8", "f4"), ("u1", "i8")])
+def test_a_copy_in_another_type_is_still_at_zero(options, data_type, query_type):
+    rows = np.vstack([np.zeros(7), RANDOM.integers(0, 250, (50, 7))]).astype(data_type)
+    queries = np.vstack([rows, np.full(7, 0.1)]).astype(query_type)
+    for form in [np.asarray] if "center" in options else [np.asarray, sparse.csr_array]:
+        found = gg.knn(form(rows), form(queries), k=1, metric=gg.Space("euclidean", **options))
+        assert not found.distances[:-1].any()
+
+
+def test_a_range_past_float64_is_refused():
+    with pytest.raises(ValueError, match="too large for float64"):
+        gg.Space("dot", clip=(0, 1), scale="minmax").fit([[1e308], [-1e308], [0]])

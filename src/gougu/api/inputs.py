@@ -1,5 +1,6 @@
 """Takes what callers hold as rows, copying only if it must, and names what is wrong when it cannot."""
 
+import copy
 import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,8 +36,11 @@ class Input:
             matrix.reshape(rows.dims) if self.is_single else csr_matrix(matrix) if self.is_old_sparse_matrix else matrix
         )
 
-    def as_sparse_beside(self, other: "Input") -> "Input":
-        """Sparse, and of the type that holds both sides."""
+    def in_the_form_of_the_larger(self, other: "Input") -> "Input":
+        """Dense beside more dense rows. Otherwise sparse, and of the type that holds both sides."""
+        dense, sparse = sorted((self, other), key=lambda side: isinstance(side.rows, Sparse))
+        if not isinstance(dense.rows, Sparse) and len(dense.rows) > len(sparse.rows):
+            return replace(self, rows=self.rows.to_scipy().toarray()) if isinstance(self.rows, Sparse) else self
         dtype = working_type(self.rows, other.rows)
         if isinstance(self.rows, Sparse):
             return (
@@ -79,9 +83,10 @@ def _as_sparse_input(name: str, value: Any) -> Input:
     _check_shape(name, table.shape, MOST_SPARSE_DIMS)
     dtype = np.float32 if np.can_cast(value.dtype, np.float32) else np.float64
     try:
+        if hasattr(table, "check_format"):  # SciPy's conversions trust the indices, as kernels do
+            copy.copy(table).check_format()
         # Entries that repeat are summed, which narrow integers would not survive.
         matrix = csr_array(table.astype(dtype, copy=False))
-        matrix.check_format()  # kernels trust the indices
     except ValueError as error:
         raise ValueError(f"{name} is a damaged sparse matrix ({error}); build it again") from None
     if not matrix.has_canonical_format:

@@ -60,5 +60,7 @@ def distance_quantiles(X: Any, q: ArrayLike, *, metric: AnyMetric, pairs: int = 
     if shares.dtype.kind not in "iuf" or not ((shares >= 0) & (shares <= 1)).all():
         raise ValueError(f"q must be shares from 0 to 1, such as 0.01 for the nearest 1% of pairs, not {q!r}")
     formula, pairs = base_metric(metric).formula, require_count("pairs", pairs)
-    found = np.quantile(_random_distances(_two_or_more("X", X, metric), formula, pairs, random_state), shares)
+    found = np.quantile(
+        _random_distances(_two_or_more("X", X, metric), formula, pairs, random_state), shares.astype(float)
+    )
     return found if found.ndim else float(found)

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from gougu.api.inputs import Input, aligned, as_input, naming_bad_rows, require_finite
-from gougu.kernels.rows import NotFiniteError
+from gougu.kernels.rows import NotFiniteError, working_type
 from gougu.kernels.sparse import Sparse
 from gougu.space import groups as grouping
 from gougu.space import statistics
@@ -52,6 +52,7 @@ class Space:
         self.groups = None if groups is None else grouping.checked(groups)
         self._steps: Steps | None = None
         self._names: tuple[Any, ...] = ()
+        self._data_type: np.dtype[np.floating] | None = None
 
     def __repr__(self) -> str:
         options = {"clip": self.clip, "center": self.center, "scale": self.scale, "groups": self.groups}
@@ -68,7 +69,7 @@ class Space:
         return self._fit(as_input("X", X))
 
     def transform(self, X: Any) -> Any:
-        """A preprocessed copy of `X`, (n, d) or (d,). Its type is chosen as in `normalize`."""
+        """A preprocessed copy of `X`, (n, d) or (d,). It is float32 if that holds `X` and the data."""
         if self.needs_fitting:
             raise ValueError("this Space is not fitted; call fit on the data first, or pass it as metric=")
         given = as_input("X", X)
@@ -77,6 +78,7 @@ class Space:
     def fit_transform(self, X: Any) -> Any:
         return self.fit(X).transform(X)
 
+    @np.errstate(over="ignore")
     def _fit(self, data: Input) -> Self:
         rows, dims = data.rows, data.rows.shape[1]
         if not len(rows):
@@ -98,13 +100,15 @@ class Space:
                 weights = np.array([weight for _, weight in self.groups])
                 shares = grouping.divisors(rows, steps, moments, members, weights, self.metric.formula)
                 steps = replace(steps, divisor=steps.divisor * shares)
-        self._steps, self._names = steps, data.names
+        self._steps, self._names, self._data_type = steps, data.names, working_type(rows)
         return self
 
     def _with_scaling(self, steps: Steps, moments: statistics.Moments) -> Steps:
         if not self.scale:
             return replace(steps, shift=moments.mean) if self.center == "columns" else steps
         span = moments.most - moments.least
+        if not np.isfinite(span).all():
+            raise ValueError("a column's range is too large for float64; divide the vectors by a common factor")
         shift, spread = (moments.mean, moments.deviation) if self.scale == "zscore" else (moments.least, span)
         # Subtracting the rows' means leaves rounding in a column that is constant, which must not be blown up.
         noise = 1e-12 * np.maximum(moments.most, -moments.least).max() if steps.centres_rows else 0
@@ -128,7 +132,7 @@ class Space:
         given = aligned(given, "the Space's data", len(steps.shift), self._names)
         self._require_sparse_stays_sparse(given, steps)
         try:
-            return replace(given, rows=steps.apply(given.rows))
+            return replace(given, rows=steps.apply_like_data(given.rows, self._data_type or working_type(given.rows)))
         except NotFiniteError:
             require_finite(given)
         raise ValueError(f"{given.name} overflows when it is preprocessed; pass it as float64, or clip it")
@@ -148,11 +152,11 @@ def base_metric(metric: AnyMetric) -> Metric:
 
 
 def prepared(metric: AnyMetric, data: Input, other: Input | None = None) -> tuple[Input, Input | None]:
-    """Both sides as the metric measures them: preprocessed, and both sparse if either is."""
+    """Both sides as the metric measures them: preprocessed, and both sparse or both dense."""
     # With no data there is nothing to fit on, and no distance to measure.
-    if isinstance(metric, Space) and (len(data.rows) or not metric.needs_fitting):
-        space = copy.copy(metric)._fit(data) if metric.needs_fitting else metric
+    if isinstance(metric, Space) and (len(data.rows) or metric._steps):
+        space = metric if metric._steps else copy.copy(metric)._fit(data)
         data, other = space._transform(data), other and space._transform(other)
     if other and (isinstance(data.rows, Sparse) or isinstance(other.rows, Sparse)):
-        return data.as_sparse_beside(other), other.as_sparse_beside(data)
+        return data.in_the_form_of_the_larger(other), other.in_the_form_of_the_larger(data)
     return data, other

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gougu.kernels.powers import power
-from gougu.kernels.vector import Value, larger, multiply_add, overloaded, smaller, sqrt
+from gougu.kernels.vector import Value, constant, larger, multiply_add, overloaded, smaller, sqrt
 
 Distances = TypeVar("Distances", Value, NDArray[Any], float)
 
@@ -49,6 +49,9 @@ class Formula:
         return self.add_gap(total, a - b) if self.family == "minkowski" else multiply_add(a, b, total)
 
     def add_gap(self, total: Value, gap: Value) -> Value:
+        if self.p == 1 and total.dtype == np.float32:
+            # Adding through the multiplier leaves AMD's adders to the subtractions. LLVM cannot see past a fence.
+            return multiply_add(abs(gap), overloaded("arithmetic.fence", constant(1.0, np.float32)), total)
         if self.p in (1, math.inf):
             return self.merge(total, abs(gap))
         if self.has_plain_power:

@@ -1,7 +1,9 @@
 """Heaps and selection, in place, on keys that carry ids."""
 
-from gougu.kernels.jit import helper, subroutine
+from gougu.kernels.jit import helper, kernel, subroutine
 from gougu.kernels.rows import Array
+
+LONG = 200_000
 
 
 @helper
@@ -30,11 +32,29 @@ def heapify(keys: Array, ids: Array) -> None:
 
 
 @helper
-def sort_heap(keys: Array, ids: Array) -> None:
-    for last in range(len(keys) - 1, 0, -1):
+def _pop_down_to(keys: Array, ids: Array, size: int, smaller_size: int) -> None:
+    for last in range(size - 1, max(smaller_size - 1, 0), -1):
         key, id = keys[0], ids[0]
         sink(keys, ids, last, 0, keys[last], ids[last])
         keys[last], ids[last] = key, id
+
+
+@helper
+def sort_heap(keys: Array, ids: Array) -> None:
+    """Unless it is longer than `LONG`: that is for `sort_long_heap`."""
+    if len(keys) <= LONG:
+        _pop_down_to(keys, ids, len(keys), 0)
+
+
+@kernel
+def _sort_part(keys: Array, ids: Array, size: int) -> None:
+    _pop_down_to(keys, ids, size, size - LONG)
+
+
+def sort_long_heap(keys: Array, ids: Array) -> None:
+    """In parts, between which Ctrl-C is heard."""
+    for size in range(len(keys), 0, -LONG):
+        _sort_part(keys, ids, size)
 
 
 @helper

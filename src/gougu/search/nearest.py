@@ -215,3 +215,5 @@ def _search(scan: AnyScan, part: range, settled: Ids, collector: Nearest) -> Non
         run_scoring(partial(_finish, collector, start, stop), scan.scorer)
 
     pool.run_in_slices(finish, len(part), step_size(len(part), k * (40 + 4 * scan.scoring_cost * waits)))
+    for slot in range(len(part) if k > heap.LONG else 0):
+        heap.sort_long_heap(collector.distances[slot], collector.ids[slot])

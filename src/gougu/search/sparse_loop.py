@@ -41,6 +41,7 @@ class Index(NamedTuple):
     posting_terms: Array  # the same, beside each posting
     eligible: Array  # empty if all are
     strangers: Ids  # the order in which their floor rises
+    strangers_are_ranked: bool
     crowded: Array  # the queries that meet so many rows that it is quicker to look at all
     in_order: Array  # crowded queries that are summed in the exact routine's order, which spares scoring
     write_lows: int
@@ -211,7 +212,8 @@ def _collect_strangers(
         if _is_unmet(totals[row]) and _counts(index, pairing, query, row):
             distance = sums.distance_from(query, row, 0.0, row)
             # Once the nearest that a stranger can be is of no use, later rows lose the tie.
-            if not collector.accept(query, row, distance) and in_row_order and distance <= floor:
+            is_best_left = index.strangers_are_ranked or (in_row_order and distance <= floor)
+            if not collector.accept(query, row, distance) and is_best_left:
                 break
     if marked:
         _set_met(index, query, totals, UNMET)

@@ -82,6 +82,7 @@ class SparseScan:
             posting_terms,
             eligible,
             plan.strangers,
+            plan.strangers_are_ranked,
             crowded=for_matrix | (shared > len(data) / 3),
             in_order=plan.in_order,
             write_lows=routines.address(sieve.write_lows),

@@ -100,8 +100,10 @@ class Gaps(NamedTuple):
     def add(self, row: int, total: float, query_value: float, row_value: float) -> float:
         if self.p == 2:
             return total - 2 * query_value * row_value
-        apart = _power(query_value, self.p) + _power(row_value, self.p)
-        return total + (_power(query_value - row_value, self.p) - apart)
+        gap, one, other = abs(query_value - row_value), abs(query_value), abs(row_value)
+        if self.p == 1:
+            return total + (gap - (one + other))
+        return total + (gap**self.p - (one**self.p + other**self.p))
 
     def line(self, query: int) -> Line:
         # The error is within rounding * (apart + |total|), and |total| <= total + 2 apart.
@@ -142,11 +144,6 @@ class Peaks(NamedTuple):
 
 
 @helper
-def _power(value: float, p: float) -> float:
-    return abs(value) if p == 1 else abs(value) ** p
-
-
-@helper
 def _or_exact(distance: float, scorer: Scorer, query: int, row: int) -> float:
     if math.isnan(distance):
         return scorer.distance(query, row, row)
@@ -177,6 +174,7 @@ class Plan(NamedTuple):
     keys: KeyMap
     strangers: Ids  # the order in which their floor rises
     in_order: Array
+    strangers_are_ranked: bool = False  # their order is exactly that of their distances
 
 
 @np.errstate(all="ignore")
@@ -207,4 +205,4 @@ def plan(queries: Sparse, data: Sparse, formula: Formula, affords_order: Array, 
     trusted_above = -1.0 if never_rounds else 0.1 if for_matrix else math.inf
     half = 1.0 if formula.p == 1 else 0.5
     gaps = Gaps(*common, powers[0], powers[-1], formula.p, half, rounding * formula.p, trusted_above, finish)
-    return Plan(gaps, powers[-1], KeyMap(power=formula.p), np.argsort(powers[-1], kind="stable"), never)
+    return Plan(gaps, powers[-1], KeyMap(power=formula.p), np.argsort(powers[-1], kind="stable"), never, never_rounds)

@@ -104,6 +104,9 @@ def _in_order(pieces: list[Found], queries: range) -> tuple[Ids, Ids, Array]:
     # Pairs crowd on a few queries, so the slices are cut by pairs.
     cuts = sorted({0, *np.searchsorted(ends, range(0, total, step_size(total, 60))).tolist(), len(queries)})
     pool.run(lambda i: _sort_each_query(ends, rows, distances, cuts[i], cuts[i + 1]), range(len(cuts) - 1))
+    for query in np.flatnonzero(counts > heap.LONG):
+        own = slice(ends[query] - counts[query], ends[query])
+        heap.sort_long_heap(distances[own], rows[own])
     return np.repeat(np.arange(queries.start, queries.stop), counts), rows, distances
 
 

@@ -30,14 +30,16 @@ def checked(groups: Sequence[Group]) -> tuple[Group, ...]:
 
 
 def _positions(columns: Any, dims: int, names: Sequence[Any]) -> Ids:
-    if isinstance(columns, slice):
-        return np.arange(dims)[columns]
-    listed: list[Any] = [columns] if isinstance(columns, str | numbers.Integral) else list(columns)
-    if unknown := [name for name in listed if isinstance(name, str) and name not in names]:
-        raise ValueError(f"groups names the column {unknown[0]!r}, which the data lacks; give its names or positions")
     try:
+        if isinstance(columns, slice):
+            return np.arange(dims)[columns]
+        listed: list[Any] = [columns] if isinstance(columns, str | numbers.Integral) else list(columns)
+        if unknown := [name for name in listed if isinstance(name, str) and name not in names]:
+            raise ValueError(
+                f"groups names the column {unknown[0]!r}, which the data lacks; give its names or positions"
+            )
         return np.arange(dims)[[names.index(each) if isinstance(each, str) else each for each in listed]]
-    except IndexError:
+    except (IndexError, TypeError):
         raise ValueError(f"groups lists the columns {columns!r}, but the data has columns 0 to {dims - 1}") from None
 
 

@@ -60,7 +60,7 @@ def _float_with_bits(bits: int) -> float:
 def _number(name: str, value: float) -> float:
     try:
         number = math.nan if isinstance(value, str) else float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = math.nan
     if math.isnan(number):
         raise ValueError(f"{name} must be one number, not {value!r}")

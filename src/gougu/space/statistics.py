@@ -82,7 +82,7 @@ def quantiles(rows: AnyRows, shares: Sequence[float]) -> list[Array]:
     if not np.isfinite(found).all():
         raise NotFiniteError
     return [
-        below + (above - below) * (place % 1)
+        below + (above / 2 - below / 2) * (place % 1) * 2
         for place, below, above in zip(places, found[::2], found[1::2], strict=True)
     ]
 
@@ -117,9 +117,16 @@ def _order_statistics(rows: Array, ranks: list[int]) -> Array:
 
 def _sparse_order_statistics(rows: Sparse, ranks: list[int]) -> Array:
     """A sorted column is its negative values, then the zeros that are not stored, then the rest."""
-    _, at, values = rows.rows
-    in_order = np.append(values[np.lexsort((values, at))], 0)
-    stored, negative = np.bincount(at, minlength=rows.dims), np.bincount(at[values < 0], minlength=rows.dims)
-    starts, zeros, rank = np.cumsum(stored) - stored, len(rows) - stored, np.array(ranks)[:, None]
+    columns = Sparse.of(rows.to_scipy().tocsc(), rows.dtype)
+    ends, _, values = columns.rows
+    in_order, stored = np.append(values, 0), np.diff(ends)
+    negative = columns.reduce_rows(np.add, (values < 0).astype(np.int64))
+
+    def sort(start: int, stop: int) -> None:
+        own = slice(ends[start], ends[stop])
+        in_order[own] = values[own][np.lexsort((values[own], np.repeat(np.arange(start, stop), stored[start:stop])))]
+
+    pool.run_in_slices(sort, rows.dims, pool.step_size(rows.dims, 1 + 200 * rows.size / rows.dims))
+    starts, zeros, rank = ends[:-1], len(rows) - stored, np.array(ranks)[:, None]
     place = np.select([rank < negative, rank < negative + zeros], [starts + rank, -1], starts + rank - zeros)
     return in_order[place].astype(np.float64)

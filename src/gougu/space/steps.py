@@ -38,11 +38,26 @@ class Steps:
         divisor = 1 / self.divisor if inverted else self.divisor
         return columns.Steps(*map(padded, (self.low, self.high, self.shift, divisor)))
 
-    def apply(self, rows: AnyRows) -> AnyRows:
+    def apply(self, rows: AnyRows, dtype: np.dtype[np.floating] | None = None) -> AnyRows:
         """A new array. Sparse rows must be given only to steps that leave zero as it is."""
+        dtype = dtype or working_type(rows)
+        return self._apply_to_values(rows, dtype) if isinstance(rows, Sparse) else self._apply_to_array(rows, dtype)
+
+    @np.errstate(over="ignore")
+    def apply_like_data(self, rows: AnyRows, data_type: np.dtype[np.floating]) -> AnyRows:
+        """A copy of a row of the data comes out as that row does, whatever type the copy is given in."""
+        if working_type(rows).itemsize <= data_type.itemsize:
+            return self.apply(rows, data_type)
         if isinstance(rows, Sparse):
-            return self._apply_to_values(rows)
-        out = np.empty(rows.shape, working_type(rows))
+            values, moved = rows.rows.values, self._apply_to_values(rows, rows.dtype)
+            is_wide = rows.reduce_rows(np.logical_or, values != values.astype(data_type))[rows.row_of_each_value()]
+            return moved.with_values(np.where(is_wide, moved.rows.values, moved.rows.values.astype(data_type)))
+        out, narrow = self._apply_to_array(rows, working_type(rows)), (rows == rows.astype(data_type)).all(axis=1)
+        out[narrow] = self._apply_to_array(rows[narrow], data_type)
+        return out
+
+    def _apply_to_array(self, rows: Array, dtype: np.dtype[np.floating]) -> Array:
+        out = np.empty(rows.shape, dtype)
         routine = routines.address(columns.rescale, recipe=self.recipe(rows), dtype=out.dtype)
         source, lines, address = rows_of(rows), self.lines(inverted=out.dtype == np.float32), out.ctypes.data
 
@@ -54,9 +69,9 @@ class Steps:
         return out
 
     @np.errstate(over="ignore")
-    def _apply_to_values(self, rows: Sparse) -> Sparse:
+    def _apply_to_values(self, rows: Sparse, dtype: np.dtype[np.floating]) -> Sparse:
         _, at, values = rows.rows
-        rescaled = (np.clip(values, self.low[at], self.high[at]) / self.divisor[at]).astype(rows.dtype)
+        rescaled = (np.clip(values, self.low[at], self.high[at]) / self.divisor[at]).astype(dtype)
         if not np.isfinite(rescaled).all():
             raise NotFiniteError
         return rows.with_values(rescaled)
