@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
+from gougu.kernels import pool
 from gougu.kernels.rows import Array
 
 Decimal: TypeAlias = Literal[".", ","]
@@ -150,14 +151,26 @@ def vectors(column: pl.Series) -> Array:
         column = column.cast(pl.List(pl.Float64), strict=False)
     first = _parsed(column[:1], 0) if column.dtype == pl.String else column[:1]
     dims = 0 if first[0] is None else len(first[0])
-    # Polars reads a large file in many chunks. Taking them a slice at a time spares a second copy of them all.
-    step, out = _CELLS_AT_ONCE // max(dims, 1) + 1, None
-    for start in range(0, len(column), step):
-        cells = column.slice(start, step)
-        block = _stacked(_parsed(cells, start) if cells.dtype == pl.String else cells, dims, start, cells)
-        out = np.empty((len(column), dims), block.dtype) if out is None else out
-        out[start : start + step] = block
-    assert out is not None
+    # Numbers are taken in the chunks that Polars read them in, which copies nothing. Text is parsed in slices.
+    step = _CELLS_AT_ONCE // max(dims, 1) + 1
+    is_text = column.dtype == pl.String
+    chunks = [column.slice(start, step) for start in range(0, len(column), step)] if is_text else column.get_chunks()
+    starts = np.cumsum([0, *map(len, chunks)]).tolist()
+    blocks = [
+        _stacked(_parsed(chunk, start) if is_text else chunk, dims, start, chunk)
+        for chunk, start in zip(chunks, starts, strict=False)
+        if len(chunk)
+    ]
+    return joined(blocks)
+
+
+def joined(blocks: list[Array]) -> Array:
+    """`np.concatenate`, on all threads, since most of its time goes on first touching the new pages."""
+    if len(blocks) == 1:
+        return blocks[0]
+    starts = np.cumsum([0, *map(len, blocks)])
+    out = np.empty((starts[-1], blocks[0].shape[1]), np.result_type(*{block.dtype for block in blocks}))
+    pool.run(lambda at: np.copyto(out[starts[at] : starts[at + 1]], blocks[at]), range(len(blocks)))
     return out
 
 

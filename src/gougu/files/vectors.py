@@ -206,7 +206,7 @@ def _joined(parts: list[Vectors], is_text: bool) -> Vectors:
     if len(parts) == 1 or first.vectors is None:
         vectors = first.vectors
     elif all(isinstance(block, np.ndarray) for block in blocks):
-        vectors = np.concatenate(blocks)
+        vectors = cells.joined(blocks)
     else:
         from scipy.sparse import vstack
 
