@@ -8,9 +8,13 @@ import time
 import tracemalloc
 from collections.abc import Iterator
 
+import polars as pl
+import psutil
+
 import gougu as gg
 from benchmarks.race import duration
 from benchmarks.sets import METRICS, load, split
+from benchmarks.sparse_search import ratings
 
 HEADER = "| Cost | Measured |\n|---|--:|"
 
@@ -33,6 +37,31 @@ def _extra_memory(name: str, k: int, itself: bool) -> float:
     return (peak - found.ids.nbytes - found.distances.nbytes - found.similarities.nbytes) / data.nbytes
 
 
+def _sparse_memory(scale: int) -> float:
+    """Bytes for each stored value, with `scale` million of them."""
+    data = ratings(40_000 * scale, 30_000 * scale, 10**6 * scale)
+    gg.knn(data[:100], metric="cosine")
+    tracemalloc.start()
+    gg.knn(data, metric="cosine")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / data.nnz
+
+
+def _command_memory(count: int) -> float:
+    """The peak MB of a process that searches this many rows of a Parquet file."""
+    with tempfile.TemporaryDirectory() as folder:
+        data, queries, out = (f"{folder}/{name}.parquet" for name in ("data", "queries", "out"))
+        for path, size in ((data, count), (queries, 2000)):
+            pl.DataFrame({"vector": load("tokens")[:size]}).write_parquet(path)
+        process = psutil.Popen([sys.executable, "-m", "gougu", "search", data, queries, "--metric", "dot", "-o", out])
+        peak = 0
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.005)
+    return peak / 1e6
+
+
 def rows() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as cache:
         example = "-m", "gougu", "example"
@@ -50,3 +79,8 @@ def rows() -> Iterator[str]:
     ]:
         most = max(_extra_memory(name, k, itself) for name in METRICS)
         yield f"| `knn`'s memory beside its results, {title}; the most of any set | {most:.0%} of the data |"
+    small, large = _sparse_memory(1), _sparse_memory(10)
+    yield f"| Sparse `knn`'s memory with its results, at 1M and 10M values | {small:.0f} and {large:.0f} bytes a value |"
+    _command_memory(25_000)  # in case it compiles
+    small, large = _command_memory(25_000), _command_memory(250_000)
+    yield f"| `gougu search`'s memory on 38 and 384 MB of vectors in Parquet | {small:,.0f} and {large:,.0f} MB |"

@@ -75,6 +75,11 @@ def test_a_benchmark_file_gives_its_test_rows_as_queries(gougu):
     assert gougu("search a.hdf5 a.hdf5 -m euclidean")[0]["distance"].to_list() == [1, 4]
 
 
+def test_a_query_may_be_one_vector(gougu):
+    np.save("one.npy", [70, 52001])
+    assert gougu("search people.csv one.npy -m euclidean -k 1")[0]["id"].to_list() == ["c"]
+
+
 def test_typed_queries_in_two_languages(gougu):
     table, _ = gougu("search texts.csv --text text -k 1 --query 行李丢了 --query", "Lost SUITCASE")
     assert table.select("query", "Text").rows() == [

@@ -282,6 +282,7 @@ PIXELS = "label," + ",".join(f"pixel{at}" for at in range(9)) + "\n" + "1," * 9 
         ("a.fvecs", struct.pack("<i", 2**31 - 1) * 4, "not whole rows of 2,147,483,647 values"),
         ("a.fvecs", vecs([ROWS[0], ROWS[0, :2], ROWS.ravel()[:4]]), "row 1 declares 2 values"),
         ("a.npy", as_npy(np.array([{}])), "not a whole .npy file of numbers"),
+        ("a.npy", as_npy(ROWS[0]), "of shape .3,., where rows"),
         ("a.npy", ABSURD, "not a whole .npy file"),
         ("a.npz", as_npz(v=as_npy(np.array([[{}]]))), "never unpickled"),
         ("a.npz", as_npz(v=ABSURD), "declares the shape .3000000000000, 3."),

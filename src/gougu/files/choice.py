@@ -75,7 +75,7 @@ def vector_columns(contents: Contents, wanted: str | Sequence[str] | None, id_na
         found = [matching(part, [name for name in names if name != id_name or name == part]) for part in parts]
         if not found or not all(found):
             raise ValueError(f"--vector names {wanted!r}, but the columns are: {listed(names)}")
-        return [name for part in found for name in part]
+        return list(dict.fromkeys(name for part in found for name in part))
 
     choices = [[name] for name in contents.arrays]
     if not choices:

@@ -26,6 +26,7 @@ class Hints:
     header: bool | None = None
     names: Sequence[str | None] = ()  # of columns that the user expects
     text: str | None = None
+    is_queries: bool = False  # so a 1-D array is one vector
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

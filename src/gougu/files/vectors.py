@@ -84,7 +84,7 @@ def read_queries(path: Path, data: Vectors, hints: Hints) -> Vectors:
             return choice.vector_columns(contents, None, id_name), id_name
         return choice.vector_columns(contents, data.vector_names, id_name), id_name
 
-    return read(path, choose, hints)
+    return read(path, choose, replace(hints, is_queries=True))
 
 
 def read_texts(
@@ -117,7 +117,7 @@ def read(pattern: Path, choose: Chooser, hints: Hints) -> Vectors:
                 continue
             # The first shard's choice holds for all, so that no shard's columns come in another order.
             chosen = _as_before(contents, parts[0]) if parts else choose(contents)
-            parts.append(_take(contents, *chosen, hints.decimal))
+            parts.append(_take(contents, *chosen, hints))
             _check_fits(parts[-1], parts[0])
             is_text |= contents.is_text
             if len(parts) == 1 and len(chosen[0]) > 1:
@@ -133,7 +133,7 @@ def _as_before(contents: Contents, first: Vectors) -> tuple[list[str], str | Non
     return choice.vector_columns(contents, first.vector_names, id_name) if first.vector_names else [], id_name
 
 
-def _take(contents: Contents, names: list[str], id_name: str | None, decimal: cells.Decimal | None) -> Vectors:
+def _take(contents: Contents, names: list[str], id_name: str | None, hints: Hints) -> Vectors:
     table = contents.table
     if id_name and contents.is_text:
         table = table.with_columns(table[id_name].str.strip_chars())
@@ -141,7 +141,7 @@ def _take(contents: Contents, names: list[str], id_name: str | None, decimal: ce
         if len(names) > 1:
             raise ValueError(f"--vector must name one array, not {choice.listed(names)}")
         vectors = contents.arrays[arrays[0]]()
-        if vectors.ndim not in (1, 2) or vectors.dtype.kind not in "biuf":
+        if vectors.ndim not in (2, 2 - hints.is_queries) or vectors.dtype.kind not in "biuf":
             raise ValueError(f"it holds {vectors.dtype} of shape {vectors.shape}, where rows of real numbers belong")
         vectors = vectors.reshape(1, -1) if vectors.ndim == 1 else vectors
         return Vectors(vectors, table, tuple(names), id_name, vectors.shape[1:])
@@ -150,30 +150,27 @@ def _take(contents: Contents, names: list[str], id_name: str | None, decimal: ce
     if not names:
         return Vectors(None, table, (), id_name)
 
-    whole = [name for name in names if not cells.holds_numbers(table[name], True) and cells.holds_vectors(table[name])]
-    for name in names:
-        if name not in whole and not (table[name].dtype == pl.String or cells.holds_numbers(table[name], False)):
-            raise ValueError(f"column {name!r} holds {table[name].dtype}, where numbers or vectors belong")
-    numbers = (
-        cells.numbers(table[[name for name in names if name not in whole]], decimal)
-        if names != whole
-        else pl.DataFrame()
-    )
+    return _from_columns(table, names, id_name, contents.is_text, hints)
+
+
+def _from_columns(table: pl.DataFrame, names: list[str], id_name: str | None, is_text: bool, hints: Hints) -> Vectors:
+    """Each column gives a number, or a whole vector, and they are joined end to end."""
+    whole = {name for name in names if not cells.holds_numbers(table[name], True) and cells.holds_vectors(table[name])}
+    single = [table[name] for name in names if name not in whole]
+    for column in single:
+        if column.dtype != pl.String and not cells.holds_numbers(column, False):
+            raise ValueError(f"column {column.name!r} holds {column.dtype}, where numbers or vectors belong")
+    numbers = cells.numbers(pl.DataFrame(single), hints.decimal) if single else pl.DataFrame()
+    numbers = numbers.with_columns(pl.selectors.decimal().cast(pl.Float64))
     _refuse_totals(table, numbers)
-    if not whole:
-        vectors = numbers.with_columns(pl.selectors.decimal().cast(pl.Float64)).to_numpy(order="c")
-        widths = (1,) * len(names)
-    else:
+    if whole:
         blocks = [cells.vectors(table[name]) if name in whole else numbers[name].to_numpy()[:, None] for name in names]
-        vectors = blocks[0] if len(blocks) == 1 else np.hstack(blocks)
-        widths = tuple(block.shape[1] for block in blocks)
-    return Vectors(
-        vectors,
-        table.with_columns(map(cells.whole_if_possible, numbers)) if contents.is_text else table,
-        tuple(names),
-        id_name,
-        widths,
-    )
+        vectors, widths = np.hstack(blocks) if blocks[1:] else blocks[0], [block.shape[1] for block in blocks]
+    else:
+        vectors, widths = numbers.to_numpy(order="c"), [1] * len(names)
+    if is_text:
+        table = table.with_columns(map(cells.whole_if_possible, numbers))
+    return Vectors(vectors, table, tuple(names), id_name, tuple(widths))
 
 
 def _refuse_totals(table: pl.DataFrame, numbers: pl.DataFrame) -> None:

@@ -1,7 +1,7 @@
 """Turns a function written with `vector` into machine code, and gives its address.
 
 The function's positional parameters are the routine's, typed by their annotations: `Int`, `Real`, an array
-type, or a NamedTuple of these, which is passed field by field just as `jit.call` passes it. Its keyword
+type, or a NamedTuple of these, which is passed field by field just as `intrinsics.call` passes it. Its keyword
 parameters are settings, fixed when it is compiled. Every routine returns a float64.
 """
 

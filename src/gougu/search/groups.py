@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gougu.kernels.formulas import Formula
-from gougu.kernels.jit import acquire, helper, kernel, release, with_methods
+from gougu.kernels.intrinsics import acquire, release
+from gougu.kernels.jit import helper, kernel, with_methods
 from gougu.kernels.rows import AnyRows, Array, Ids
 from gougu.search import copies
 from gougu.search.bound import cutoff_at

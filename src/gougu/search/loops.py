@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gougu.kernels.jit import bits_within, call, helper, kernel, lowest_bit
+from gougu.kernels.intrinsics import bits_within, call, lowest_bit
+from gougu.kernels.jit import helper, kernel
 from gougu.kernels.layout import ERROR, REACH, SLACK, Frame, Packed
 from gougu.kernels.rows import OCTET, Array, Ids
 from gougu.kernels.tiles import Strip

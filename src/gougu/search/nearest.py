@@ -14,7 +14,8 @@ import numpy as np
 
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
-from gougu.kernels.jit import acquire, as_index, helper, kernel, release, subroutine, with_methods
+from gougu.kernels.intrinsics import acquire, as_index, release
+from gougu.kernels.jit import helper, kernel, subroutine, with_methods
 from gougu.kernels.pool import step_size
 from gougu.kernels.rows import AnyRows, Array, Ids
 from gougu.kernels.sparse import Sparse

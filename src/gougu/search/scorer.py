@@ -9,7 +9,8 @@ import numpy as np
 
 from gougu.kernels import exact, pool, routines
 from gougu.kernels.formulas import Formula
-from gougu.kernels.jit import call, helper, kernel, with_methods
+from gougu.kernels.intrinsics import call
+from gougu.kernels.jit import helper, kernel, with_methods
 from gougu.kernels.pool import step_size
 from gougu.kernels.rows import AnyRows, Array, Element, Ids, NotFiniteError, Rows, rows_of
 from gougu.kernels.sparse import Sparse, SparseRows

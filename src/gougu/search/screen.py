@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from gougu.kernels import in_place, packing, pool, routines, tiles
-from gougu.kernels.jit import run_routine
+from gougu.kernels.intrinsics import run_routine
 from gougu.kernels.layout import TERMS, Packed, Tile, layout_for
 from gougu.kernels.pool import step_size
 from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of

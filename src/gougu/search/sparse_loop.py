@@ -9,17 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gougu.kernels.jit import (
-    as_index,
-    bits_within,
-    call,
-    helper,
-    kernel,
-    lowest_bit,
-    multiply_add,
-    prefetch,
-    subroutine,
-)
+from gougu.kernels.intrinsics import as_index, bits_within, call, lowest_bit, multiply_add, prefetch
+from gougu.kernels.jit import helper, kernel, subroutine
 from gougu.kernels.rows import OCTET, Array, Ids
 from gougu.kernels.sieve import LANES, Line
 from gougu.kernels.sparse import SparseRows
@@ -57,7 +48,7 @@ class Workspace(NamedTuple):
     met_totals: Array
     lows: Array  # of each candidate
     minima: Array
-    shortlist: Array
+    shortlist: Array  # has room for every value of a query as well
 
 
 @helper
@@ -90,31 +81,33 @@ def _prefetch_postings(index: Index, query: int) -> None:
 
 
 @subroutine
-def _accumulate(index: Index, query: int, first_row: int, lane: int, totals: Array, sums: Sums) -> bool:
-    """Over the query's columns in this lane of the exact routine, or in all if it is -1. False if there are none."""
-    found = False
-    for entry in _entries(index, query):
-        if lane < 0 or index.queries.columns[entry] % OCTET == lane:
-            start, stop = _postings(index, entry, first_row)
-            rows, values = index.postings.columns[start:stop], index.postings.values[start:stop]
-            own, found = np.float64(index.queries.values[entry]), True
-            if index.crowded[query]:
-                for at in range(len(rows)):
-                    totals[rows[at]] = sums.add(rows[at], totals[rows[at]], own, np.float64(values[at]))
-            else:  # adding 0.0 makes sure that no total stays at -0.0
-                for at in range(len(rows)):
-                    totals[rows[at]] = sums.add(rows[at], totals[rows[at]], own, np.float64(values[at])) + 0.0
-    return found
+def _accumulate(index: Index, query: int, entries: Ids, first_row: int, totals: Array, sums: Sums) -> None:
+    """Add these of the query's values to the totals of the rows that share their columns."""
+    for entry in entries:
+        start, stop = _postings(index, entry, first_row)
+        rows, values = index.postings.columns[start:stop], index.postings.values[start:stop]
+        own = np.float64(index.queries.values[entry])
+        if index.crowded[query]:
+            for at in range(len(rows)):
+                totals[rows[at]] = sums.add(rows[at], totals[rows[at]], own, np.float64(values[at]))
+        else:  # adding 0.0 makes sure that no total stays at -0.0
+            for at in range(len(rows)):
+                totals[rows[at]] = sums.add(rows[at], totals[rows[at]], own, np.float64(values[at])) + 0.0
 
 
 @helper
-def _accumulate_in_order(index: Index, query: int, first_row: int, work: Workspace, sums: Sums) -> None:
-    totals, part = work.totals[first_row:], work.part[first_row:]
-    for lane in range(OCTET):
-        if _accumulate(index, query, first_row, lane, work.part, sums):
-            for row in range(len(part)):
-                totals[row] += part[row]
-                part[row] = UNMET
+def _accumulate_all(index: Index, query: int, first_row: int, work: Workspace, sums: Sums) -> None:
+    """In one go, or else a lane of the exact routine at a time."""
+    last_lane, totals, part = (OCTET - 1) * index.in_order[query], work.totals[first_row:], work.part[first_row:]
+    for lane in range(last_lane + 1):
+        count = 0
+        for entry in _entries(index, query):
+            work.shortlist[count] = entry
+            count += index.queries.columns[entry] & last_lane == lane
+        _accumulate(index, query, work.shortlist[:count], first_row, work.part if lane else work.totals, sums)
+        for row in range(len(part) if lane and count else 0):
+            totals[row] += part[row]
+            part[row] = UNMET
 
 
 @helper
@@ -232,10 +225,7 @@ def scan_queries(
         if not crowded:
             _prefetch_postings(index, query)
         sums.hold(query, True)
-        if index.in_order[query]:
-            _accumulate_in_order(index, query, first_row, work, sums)
-        else:
-            _accumulate(index, query, first_row, -1, work.totals, sums)
+        _accumulate_all(index, query, first_row, work, sums)
         totals = work.totals[first_row:]
         if crowded:
             call(index.write_lows, (line, totals, index.terms[first_row:], len(totals), work.lows))

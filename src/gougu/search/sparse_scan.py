@@ -117,7 +117,7 @@ class SparseScan:
         rows, dims = self._shape
         room = rows + 64  # vectors of values are read whole
         totals, part, spread = memory.on_huge_pages(*np.full((2, room), UNMET), np.zeros(OCTET + dims))
-        met_rows, shortlist = np.empty(room, np.uint32), np.empty(room, np.int64)
+        met_rows, shortlist = np.empty(room, np.uint32), np.empty(room + dims, np.int64)
         lows, minima = np.zeros((2, room), np.float32)
         return Workspace(totals[:rows], part[:rows], met_rows, np.empty(room), lows, minima, shortlist), spread
 

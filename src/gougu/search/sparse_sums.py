@@ -12,7 +12,8 @@ import numpy as np
 
 from gougu.kernels import exact, routines
 from gougu.kernels.formulas import LARGEST_SAFE, SMALLEST_SAFE, Formula
-from gougu.kernels.jit import call, helper, multiply_add, prefetch, with_methods
+from gougu.kernels.intrinsics import call, multiply_add, prefetch
+from gougu.kernels.jit import helper, with_methods
 from gougu.kernels.rows import OCTET, Array, Ids
 from gougu.kernels.sieve import Line
 from gougu.kernels.sparse import Sparse

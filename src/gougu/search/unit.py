@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from gougu.kernels import exact, pool, routines
-from gougu.kernels.jit import kernel, run_routine
+from gougu.kernels.intrinsics import run_routine
+from gougu.kernels.jit import kernel
 from gougu.kernels.rows import Array, Element, NotFiniteError, rows_of, working_type
 from gougu.kernels.sparse import Sparse, SparseRows
 

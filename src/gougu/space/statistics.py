@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gougu.kernels import columns, pool, routines
-from gougu.kernels.jit import kernel, run_routine
+from gougu.kernels.intrinsics import run_routine
+from gougu.kernels.jit import kernel
 from gougu.kernels.rows import AnyRows, Array, NotFiniteError, rows_of, working_type
 from gougu.kernels.sparse import Sparse
 from gougu.space.steps import Steps

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gougu.kernels import columns, pool, routines
-from gougu.kernels.jit import run_routine
+from gougu.kernels.intrinsics import run_routine
 from gougu.kernels.rows import OCTET, AnyRows, Array, Element, NotFiniteError, rows_of, working_type
 from gougu.kernels.sparse import Sparse
 
