@@ -80,7 +80,7 @@ def rows() -> Iterator[str]:
         most = max(_extra_memory(name, k, itself) for name in METRICS)
         yield f"| `knn`'s memory beside its results, {title}; the most of any set | {most:.0%} of the data |"
     small, large = _sparse_memory(1), _sparse_memory(10)
-    yield f"| Sparse `knn`'s memory with its results, at 1M and 10M values | {small:.0f} and {large:.0f} bytes a value |"
+    yield f"| Sparse `knn`'s memory in all, at 1M and 10M values | {small:.0f} and {large:.0f} bytes a value |"
     _command_memory(25_000)  # in case it compiles
     small, large = _command_memory(25_000), _command_memory(250_000)
     yield f"| `gougu search`'s memory on 38 and 384 MB of vectors in Parquet | {small:,.0f} and {large:,.0f} MB |"
