@@ -63,9 +63,9 @@ def races() -> Iterator[Race]:
         ("TF-IDF of the definitions", _tfidf, 10),
         ("the same without stop words", partial(_tfidf, stop_words="english"), 10),
         ("1M ratings, 3,449 x 6,040", partial(ratings, 3449, 6040, 10**6), 50),
-        ("the same, weighted", partial(ratings, 3449, 6040, 10**6, weighted=True), 50),
+        ("1M weighted ratings, 3,449 x 6,040", partial(ratings, 3449, 6040, 10**6, weighted=True), 50),
         ("1M ratings, 40,981 x 29,858", partial(ratings, 40_981, 29_858, 10**6), 50),
-        ("the same, weighted", partial(ratings, 40_981, 29_858, 10**6, weighted=True), 50),
+        ("1M weighted ratings, 40,981 x 29,858", partial(ratings, 40_981, 29_858, 10**6, weighted=True), 50),
         ("10M ratings, 100,000 x 300,000", partial(ratings, 100_000, 300_000, 10**7), 50),
     ]:
         yield Race(f"Sparse cosine `knn` of each row, k={k}", data, 1.5, 3, partial(_top_k, make, k))
