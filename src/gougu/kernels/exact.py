@@ -165,8 +165,10 @@ def spread_product(
     (data.values.cast(dtype) + data.starts[upcoming_row]).prefetch()
     lanes[0] = constant(0.0, np.float64, OCTET)
     for at in loop(data.starts[row], data.starts[row + 1]):
-        column, value = data.columns[at].astype(np.int64), data.values.cast(dtype)[at].astype(np.float64)
-        lanes[column % OCTET] = multiply_add(spread[column], value, lanes[column % OCTET])
+        column = data.columns[at].astype(np.int64)
+        with when(spread.cast(np.uint64)[column] > 0, rarely=True):  # most columns are not the query's, and add nothing
+            value = data.values.cast(dtype)[at].astype(np.float64)
+            lanes[column % OCTET] = multiply_add(spread[column], value, lanes[column % OCTET])
     return sum((lanes[lane] for lane in range(1, OCTET)), lanes[0])
 
 

@@ -74,6 +74,8 @@ class Products(NamedTuple):
         return 1.0 if self.is_cosine else 0.0
 
     def distance_from(self, query: int, row: int, total: float, upcoming_row: int) -> float:
+        if self.is_cosine and self.query_terms[query] == 0:  # an empty query
+            return _or_exact(1.0, self.exact, query, row)
         if not self.is_exact[query]:
             total = call(self.spread_product, (self.spread[OCTET:], self.exact.data, row, upcoming_row, self.spread))
         prefetch(self.row_squares, upcoming_row)
