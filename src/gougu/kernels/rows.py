@@ -35,6 +35,13 @@ def rows_of(array: Array) -> Rows:
     return Rows(array.ctypes.data, array.shape[1], *array.strides)
 
 
+def padded(line: Array, dtype: DTypeLike = np.float64, fill: float = 0) -> Array:
+    """A number for each column, filled up to whole octets, as routines read them."""
+    whole = np.full(len(line) + -len(line) % OCTET, fill, dtype)
+    whole[: len(line)] = line
+    return whole
+
+
 def working_type(*arrays: AnyRows) -> np.dtype[Any]:
     """float32 if that holds every value of the arrays' types, else float64."""
     return np.result_type(np.float32, *(array.dtype for array in arrays))

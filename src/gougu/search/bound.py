@@ -23,7 +23,7 @@ from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import with_methods
 from gougu.kernels.layout import FLOAT_RUN, Frame, Slack, Tile
 from gougu.kernels.powers import POWER_ERROR
-from gougu.kernels.rows import OCTET, Array, Ids, NotFiniteError, working_type
+from gougu.kernels.rows import OCTET, Array, Ids, NotFiniteError, padded, working_type
 from gougu.search.scorer import EVERY_ROW
 
 _SAMPLE_ROWS = 64
@@ -114,12 +114,6 @@ def _heavy_columns(centred: Array) -> Ids:
     return leading[variances[leading] > 16 * variances[rest].mean()]
 
 
-def _padded(values: Array, dtype: np.dtype[np.floating] | type) -> Array:
-    padded: Array = np.zeros(-(-len(values) // OCTET) * OCTET, dtype)
-    padded[: len(values)] = values
-    return padded
-
-
 def _dot(u: Array, v: Array) -> float:
     """Not through BLAS, whose threads would spin on the cores that the scan is about to need."""
     return float(np.einsum("i,i", u, v))
@@ -174,8 +168,8 @@ class Geometry:
         bias = 0.0 if for_queries or self._shared else self.keys.shift - _dot(own.centre, other.centre)
         return Frame(
             own.scale,
-            _padded(own.centre, self._types[0 if for_queries else 1]).view(np.uint8),
-            _padded(other.centre, np.float32),
+            padded(own.centre, self._types[0 if for_queries else 1]).view(np.uint8),
+            padded(other.centre, np.float32),
             bias,
             self.heavy,
             self._slack(tile.formula, floats, own, other, bias) if tile.output == "bounds" else Slack(),

@@ -7,12 +7,8 @@ import numpy as np
 
 from gougu.kernels import columns, pool, routines
 from gougu.kernels.intrinsics import run_routine
-from gougu.kernels.rows import OCTET, AnyRows, Array, Element, NotFiniteError, rows_of, working_type
+from gougu.kernels.rows import AnyRows, Array, Element, NotFiniteError, padded, rows_of, working_type
 from gougu.kernels.sparse import Sparse
-
-
-def padded(line: Array) -> Array:
-    return np.concatenate([line, np.ones(-len(line) % OCTET)])
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class Steps:
     @np.errstate(over="ignore")
     def lines(self, inverted: bool) -> columns.Steps:
         divisor = 1 / self.divisor if inverted else self.divisor
-        return columns.Steps(*map(padded, (self.low, self.high, self.shift, divisor)))
+        return columns.Steps(*(padded(line, fill=1) for line in (self.low, self.high, self.shift, divisor)))
 
     def apply(self, rows: AnyRows, dtype: np.dtype[np.floating] | None = None) -> AnyRows:
         """A new array. Sparse rows must be given only to steps that leave zero as it is."""
