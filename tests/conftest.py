@@ -42,7 +42,7 @@ def always_tiles(monkeypatch):
     monkeypatch.setattr(scan, "STEP", 1e5)
     monkeypatch.setattr(scan, "_MOST_BATCH_QUERIES", 100)
     monkeypatch.setattr(pool, "SHORTEST_STEP", 2e4)
-    monkeypatch.setattr(screen, "_BLOCK_BYTES", 8192)
+    monkeypatch.setattr(screen, "BLOCK_BYTES", 8192)
 
 
 @pytest.fixture(params=[runnable(each) for each in isa.INSTRUCTION_SETS], ids=lambda each: each.name)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from gougu.api.kmeans import KMeans
     from gougu.api.measure import (
         cosine_to_euclidean,
         distances,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from gougu.space.metrics import Metric, minkowski
 
 __all__ = [
+    "KMeans",
     "Metric",
     "Neighbors",
     "Pairs",
@@ -48,13 +50,14 @@ __all__ = [
 
 # Importing the compiler takes half a second, so each name is imported when it is first used.
 _HOMES = "space.metrics", "api.space", "api.measure", "api.search", "api.quantiles", "files.vectors"
+_SLOW_HOMES = {"KMeans": "api.kmeans"}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'gougu' has no attribute {name!r}")
-        modules = (import_module(f"gougu.{home}") for home in _HOMES)
+        modules = (import_module(f"gougu.{home}") for home in ([_SLOW_HOMES[name]] if name in _SLOW_HOMES else _HOMES))
         globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
         return globals()[name]
 

@@ -4,7 +4,7 @@ import copy
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -145,17 +145,25 @@ def _are_quantiles(clip: Any) -> bool:
 
 
 AnyMetric: TypeAlias = str | Metric | Space
+SomeMetric = TypeVar("SomeMetric", bound=AnyMetric)
 
 
 def base_metric(metric: AnyMetric) -> Metric:
     return metric.metric if isinstance(metric, Space) else as_metric(metric)
 
 
+def fitted(metric: SomeMetric, data: Input) -> SomeMetric:
+    """A metric that later calls to `fit`, on the caller's `Space`, leave as it is."""
+    if not isinstance(metric, Space):
+        return metric
+    return copy.copy(metric) if metric._steps else copy.copy(metric)._fit(data)
+
+
 def prepared(metric: AnyMetric, data: Input, other: Input | None = None) -> tuple[Input, Input | None]:
     """Both sides as the metric measures them: preprocessed, and both sparse or both dense."""
     # With no data there is nothing to fit on, and no distance to measure.
     if isinstance(metric, Space) and (len(data.rows) or metric._steps):
-        space = metric if metric._steps else copy.copy(metric)._fit(data)
+        space = fitted(metric, data)
         data, other = space._transform(data), other and space._transform(other)
     if other and (isinstance(data.rows, Sparse) or isinstance(other.rows, Sparse)):
         return data.in_the_form_of_the_larger(other), other.in_the_form_of_the_larger(data)

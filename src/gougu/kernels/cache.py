@@ -19,6 +19,7 @@ import platformdirs
 
 logger = logging.getLogger("gougu.compile")
 
+_COMPILED_LAYERS = "kernels", "space", "search", "cluster"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -36,7 +37,7 @@ def _build() -> str:
     package = Path(__file__).parents[1]
     settings = sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK
     digest = hashlib.sha256(repr(settings).encode())
-    for source in sorted([*package.glob("kernels/*.py"), *package.glob("space/*.py"), *package.glob("search/*.py")]):
+    for source in sorted(source for layer in _COMPILED_LAYERS for source in package.glob(f"{layer}/*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

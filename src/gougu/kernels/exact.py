@@ -145,12 +145,12 @@ def sparse_pair_distance(
     _: Int,
     *,
     formula: Formula,
-    dtype: np.dtype[np.floating],
+    dtypes: tuple[np.dtype[np.floating], ...],
 ) -> Value:
     """As `pair_distance`."""
 
     def walk() -> Iterator[list[Value]]:
-        for column, values in merge([(queries, query), (data, row)], dtype):
+        for column, values in merge([(queries, query), (data, row)], dtypes):
             own_lane = constant(list(range(OCTET)), np.int64, OCTET).equals(column % OCTET)
             yield [where(own_lane, value, 0) for value in values]
 

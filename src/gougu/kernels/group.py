@@ -44,20 +44,19 @@ def transpose(vectors: Sequence[Value]) -> list[Value]:
     return [result[index] for index in (0, 2, 1, 3, 4, 6, 5, 7)]
 
 
+def lanes_for(width: int) -> int:
+    """How many rows are packed at once into panels of this width."""
+    return OCTET if width == 1 else min(width, OCTET)
+
+
 class Group:
-    """The rows from `packed.ids[first]` on that share a panel of `width`: eight at most."""
+    """The rows from `packed.ids[first]` on that share a panel of `width`, or each have their own: eight at most."""
 
     def __init__(self, data: Rows, element: Element, packed: Packed, first: Value, stop: Value, width: int):
         self.dims, self.layout = data.dims, packed.layout
         self.working = np.result_type(np.float32, element.dtype)
-        self._data, self._element, self._packed, self._first, self._width = (
-            data,
-            element,
-            packed,
-            first,
-            width,
-        )
-        self._lanes = min(width, OCTET)
+        self._data, self._element, self._packed = data, element, packed
+        self._first, self._width, self._lanes = first, width, lanes_for(width)
         # Spare lanes repeat the last row.
         self._rows = [packed.ids[smaller(first + lane, stop - 1)] for lane in range(OCTET)]
 
@@ -110,7 +109,12 @@ class Group:
     def store_word(self, word: Value, values: Value) -> None:
         panel, lane = self._first // self._width, self._first % self._width
         at = (panel * self.layout.words + word) * self._width + lane
-        self._packed.panels.cast(values.dtype)[at] = values.pick(range(self._lanes))
+        words = self._packed.panels.cast(values.dtype) + at
+        if self._width > 1:
+            words[0] = values.pick(range(self._lanes))
+        else:
+            for row in range(OCTET):
+                words[row * self.layout.words] = values[row]
 
     def store_term(self, term: int, values: Value) -> None:
         at = term * self._packed.capacity + self._first

@@ -5,7 +5,7 @@ A *panel* holds `width` rows side by side, so that one vector load takes the sam
     panel[word][lane]:  floats ... | 8-bit codes, four to a word ... | a starting sum for each run of codes
 
 An 8-bit panel has codes for all columns, and floats for the few heavy ones, whose codes are zero. Other panels
-have floats alone. Rows are packed `Tile.rows` to a panel, and queries `Tile.queries` to a panel.
+have floats alone. Rows are packed `Tile.rows` to a panel, and queries `Tile.query_width`.
 """
 
 from dataclasses import dataclass
@@ -36,6 +36,8 @@ MOST_CODED_DIMS = 2**17
 
 # With more queries than this, it is always quicker to pack the rows.
 IN_PLACE_QUERIES = 16
+# Queries are gathered so as to skip panels, and a narrow panel is skipped more often.
+_MOST_GATHERED_ROWS = 32
 
 Precision = Literal["int8", "float32", "float64"]
 Output = Literal["bounds", "distances", "similarities"]
@@ -50,7 +52,8 @@ class Tile:
     precision: Precision
     output: Output
     long_rows: bool = False  # runs are added up in float64, which keeps a matrix within its tolerance
-    in_place: bool = False  # rows are not packed, and each query is a panel of its own
+    in_place: bool = False  # rows are not packed
+    gathered: bool = False  # any queries may share a tile, whether they were packed side by side or not
 
     def __str__(self) -> str:
         kind = "8-bit screen" if self.precision == "int8" else f"{self.precision} tile"
@@ -67,7 +70,8 @@ class Tile:
 
     @property
     def rows(self) -> int:
-        return max(OCTET, self.isa.rows * 4 // self.word.itemsize)
+        rows = max(OCTET, self.isa.rows * 4 // self.word.itemsize)
+        return min(rows, _MOST_GATHERED_ROWS) if self.gathered else rows
 
     @property
     def queries(self) -> int:
@@ -75,6 +79,11 @@ class Tile:
             return IN_PLACE_QUERIES
         # Differences need registers of their own.
         return self.isa.queries if self.multiplies or self.formula.family != "minkowski" else 4
+
+    @property
+    def query_width(self) -> int:
+        """How many queries share a panel."""
+        return 1 if self.in_place or self.gathered else self.queries
 
     @property
     def code_run(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gougu.kernels.group import FAINT, Group, transpose
+from gougu.kernels.group import FAINT, Group, lanes_for, transpose
 from gougu.kernels.layout import OFFSET, Frame, Packed, Tile
 from gougu.kernels.quantise import quantise
 from gougu.kernels.routines import Float32s, Int
@@ -101,8 +101,8 @@ def pack(
     """Pack the rows `packed.ids[start:stop]`. `start` begins a panel, and `scratch` holds eight rows."""
     if tile.in_place and not as_queries:
         return
-    width = 1 if tile.in_place else tile.queries if as_queries else tile.rows
-    for first in loop(start, stop, min(width, OCTET)):
+    width = tile.query_width if as_queries else tile.rows
+    for first in loop(start, stop, lanes_for(width)):
         group = Group(data, element, packed, first, stop, width)
         if tile.precision == "float64":
             _pack_unrounded(group, tile)

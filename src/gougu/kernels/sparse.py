@@ -1,6 +1,6 @@
 """Sparse rows, as kernels and routines read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,6 +49,9 @@ class Sparse:
         indices = (columns.view(np.int32), starts.astype(np.int32)) if narrow else (columns.astype(np.int64), starts)
         return csr_array((values, *indices), self.shape)
 
+    def __getitem__(self, rows: NDArray[np.int64]) -> "Sparse":
+        return Sparse.of(self.to_scipy()[rows], self.dtype)
+
     def with_values(self, values: NDArray[Any]) -> "Sparse":
         return replace(self, rows=self.rows._replace(values=values))
 
@@ -78,13 +81,13 @@ class Sparse:
         return self.rows.values.dtype
 
 
-def merge(sides: list[tuple[SparseRows, Value]], dtype: DTypeLike) -> Iterator[tuple[Value, list[Value]]]:
+def merge(sides: list[tuple[SparseRows, Value]], dtypes: Sequence[DTypeLike]) -> Iterator[tuple[Value, list[Value]]]:
     """Emit a loop over the columns that either of two rows holds. Yields the column, and both float64 values."""
     places = [Variable(rows.starts[row]) for rows, row in sides]
     ends = [rows.starts[row + 1] for rows, row in sides]
     for _ in repeat_while(lambda: (places[0].value < ends[0]) | (places[1].value < ends[1])):
         heads = []
-        for (rows, _), place, end in zip(sides, places, ends, strict=True):
+        for (rows, _), dtype, place, end in zip(sides, dtypes, places, ends, strict=True):
             # A row that has run out reads from `starts`, which is never empty. A branch would be mispredicted.
             alive = place.value < end
             column = (rows.columns + place.value).if_else(alive, rows.starts)[0].astype(np.int64)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gougu.kernels.formulas import clip_cosine_distance
-from gougu.kernels.layout import ERROR, FLOAT_RUN, OFFSET, REACH, SCALE, Frame, Packed, Tile
+from gougu.kernels.layout import ERROR, FLOAT_RUN, OFFSET, REACH, SCALE, SLACK, Frame, Packed, Tile
 from gougu.kernels.routines import Bytes, Float32s, Int, Real
 from gougu.kernels.rows import OCTET, Rows
 from gougu.kernels.vector import (
@@ -63,20 +63,21 @@ class Strip(NamedTuple):
         self.mark_unless(block, query, row, bounds > cutoffs)
 
 
-class _Operands:
-    """One panel of rows and one of queries. A row's word or term is a vector; a query's is a number."""
+class Operands:
+    """One panel of rows, and a tile's worth of queries. A row's word or term is a vector; a query's is a number."""
 
-    def __init__(self, tile: Tile, block: Packed, row: Value, queries: Packed, query: Value) -> None:
+    def __init__(self, tile: Tile, block: Packed, row: Value, queries: Packed, positions: list[Value]) -> None:
         self.layout, self._tile = block.layout, tile
-        self._block, self._row, self._queries, self._query = block, row, queries, query
+        self._block, self._row, self._queries, self._positions = block, row, queries, positions
         self._row_words: Pointer = block.panels.cast(tile.word) + row * self.layout.words
-        self._query_words: Pointer = queries.panels.cast(tile.word) + query * self.layout.words
+        panels = [queries.panels.cast(tile.word) + position * self.layout.words for position in positions]
+        self._query_words: list[Pointer] = panels if tile.gathered else [panels[0] + at for at in range(len(panels))]
 
     def row_word(self, word: Index) -> Value:
         return (self._row_words + word * self._tile.rows).load(self._tile.rows)
 
     def query_word(self, word: Index, query: int) -> Value:
-        return self._query_words[word * self._tile.queries + query].splat(self._tile.rows)
+        return self._query_words[query][word * self._tile.query_width].splat(self._tile.rows)
 
     def row_term(self, term: int) -> Value:
         terms: Pointer = self._block.terms.cast(self._tile.word)
@@ -84,7 +85,7 @@ class _Operands:
 
     def query_term(self, term: int, query: int) -> Value:
         terms: Pointer = self._queries.terms.cast(self._tile.word)
-        return terms[term * self._queries.capacity + self._query + query]
+        return terms[term * self._queries.capacity + self._positions[query]]
 
 
 def _zeros(tile: Tile, dtype: type | np.dtype[np.floating]) -> list[Variable]:
@@ -92,14 +93,14 @@ def _zeros(tile: Tile, dtype: type | np.dtype[np.floating]) -> list[Variable]:
 
 
 def _accumulate(
-    operands: _Operands, sums: list[Variable], word: Value, add: Callable[[Value, Value, Value], Value]
+    operands: Operands, sums: list[Variable], word: Value, add: Callable[[Value, Value, Value], Value]
 ) -> None:
     rows = operands.row_word(word)
     for query, total in enumerate(sums):
         total.value = add(total.value, rows, operands.query_word(word, query))
 
 
-def _code_products(tile: Tile, operands: _Operands) -> list[Value]:
+def _code_products(tile: Tile, operands: Operands) -> list[Value]:
     """The dot products of the codes, scaled back."""
     layout, isa = operands.layout, tile.isa
 
@@ -121,7 +122,7 @@ def _code_products(tile: Tile, operands: _Operands) -> list[Value]:
     ]
 
 
-def _sums(tile: Tile, operands: _Operands) -> list[Value]:
+def column_sums(tile: Tile, operands: Operands) -> list[Value]:
     """For each query, the sum over all columns with each row."""
     formula, layout = tile.formula, operands.layout
     add = (lambda total, a, b: multiply_add(a, b, total)) if tile.multiplies else formula.add_column
@@ -139,7 +140,7 @@ def _sums(tile: Tile, operands: _Operands) -> list[Value]:
     return [total.value.astype(tile.word) for total in totals]
 
 
-def _key(tile: Tile, operands: _Operands, query: int, total: Value) -> Value:
+def _key(tile: Tile, operands: Operands, query: int, total: Value) -> Value:
     """The pair's key, less both rows' slack. NaN if it is not to be trusted."""
     offsets = operands.row_term(OFFSET) + operands.query_term(OFFSET, query)
     if tile.multiplies:
@@ -148,7 +149,7 @@ def _key(tile: Tile, operands: _Operands, query: int, total: Value) -> Value:
     return offsets + tile.formula.root(total) + nan_if_overflowed
 
 
-def _lower_bound(tile: Tile, operands: _Operands, query: int, total: Value) -> Value:
+def lower_bound(tile: Tile, operands: Operands, query: int, total: Value) -> Value:
     bound = _key(tile, operands, query, total)
     if tile.precision == "int8":
         bound = multiply_add(-operands.query_term(REACH, query), operands.row_term(ERROR), bound)
@@ -156,7 +157,14 @@ def _lower_bound(tile: Tile, operands: _Operands, query: int, total: Value) -> V
     return bound
 
 
-def _entry(tile: Tile, operands: _Operands, query: int, total: Value, entries: Entries) -> tuple[Value, Value]:
+def upper_bound(operands: Operands, query: int, lower: Value) -> Value:
+    margin = operands.row_term(SLACK) + operands.query_term(SLACK, query)
+    margin = multiply_add(operands.query_term(REACH, query), operands.row_term(ERROR), margin)
+    margin = multiply_add(operands.query_term(ERROR, query), operands.row_term(REACH), margin)
+    return lower + (margin + margin)
+
+
+def _entry(tile: Tile, operands: Operands, query: int, total: Value, entries: Entries) -> tuple[Value, Value]:
     """A matrix's distance, and whether it can be trusted."""
     formula = tile.formula
     offsets = operands.query_term(OFFSET, query).splat(tile.rows), operands.row_term(OFFSET)
@@ -191,10 +199,10 @@ def sweep(
     """Run the panel of queries `first` to `stop` over the first `rows` rows of the block."""
     matrix = strip.entries.matrix
     for row in loop(0, rows, tile.rows):
-        operands = _Operands(tile, block, row, queries, first)
-        for query, total in enumerate(_sums(tile, operands)):
+        operands = Operands(tile, block, row, queries, [first + query for query in range(tile.queries)])
+        for query, total in enumerate(column_sums(tile, operands)):
             if tile.output == "bounds":
-                strip.record(block, query, row, _lower_bound(tile, operands, query, total))
+                strip.record(block, query, row, lower_bound(tile, operands, query, total))
                 continue
             distance, trusted = _entry(tile, operands, query, total, strip.entries)
             entry = tile.formula.similarity(distance) if tile.output == "similarities" else distance

@@ -131,6 +131,10 @@ class Value:
         """Combine the lanes, from first to last."""
         return reduce(combine, (self[lane] for lane in range(self.lanes)))
 
+    def least(self) -> Value:
+        """The smallest lane. None may be NaN."""
+        return self[0] if self.lanes == 1 else smaller(*self.split(self.lanes // 2)).least()
+
 
 def constant(number: Any, dtype: DTypeLike, lanes: int = 0) -> Value:
     return Value(ir.Constant(llvm_type(dtype, lanes), number), dtype)

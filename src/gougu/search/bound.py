@@ -162,13 +162,13 @@ class Geometry:
     def heavy(self) -> Ids:
         return self._rows.heavy
 
-    def frame(self, tile: Tile, *, for_queries: bool) -> Frame:
+    def frame(self, tile: Tile, rows: Array, *, for_queries: bool) -> Frame:
         own, other = (self._asked, self._rows) if for_queries else (self._rows, self._asked)
         floats = len(self.heavy) if tile.precision == "int8" else self._dims
         bias = 0.0 if for_queries or self._shared else self.keys.shift - _dot(own.centre, other.centre)
         return Frame(
             own.scale,
-            padded(own.centre, self._types[0 if for_queries else 1]).view(np.uint8),
+            padded(own.centre, working_type(rows)).view(np.uint8),
             padded(other.centre, np.float32),
             bias,
             self.heavy,

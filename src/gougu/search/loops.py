@@ -7,9 +7,10 @@ import numpy as np
 
 from gougu.kernels.intrinsics import bits_within, call, lowest_bit
 from gougu.kernels.jit import helper, kernel
-from gougu.kernels.layout import ERROR, REACH, SLACK, Frame, Packed
-from gougu.kernels.rows import OCTET, Array, Ids
+from gougu.kernels.layout import ERROR, REACH, SLACK, Packed
+from gougu.kernels.rows import OCTET, Ids
 from gougu.kernels.tiles import Strip
+from gougu.search.panels import Packer
 from gougu.search.scorer import SCORED, Scorer, row_at
 from gougu.search.tasks import Stop, Task
 
@@ -28,12 +29,6 @@ class Pairing(NamedTuple):
     skip_diagonal: bool
     mutual: bool  # each pair is offered a second time, with the row as the query
     allowance: int  # a loop returns soon after scoring this many pairs
-
-
-class Packer(NamedTuple):
-    routine: int
-    frame: Frame
-    scratch: Array
 
 
 class Workspace(NamedTuple):

@@ -23,7 +23,7 @@ from gougu.search import copies, heap
 from gougu.search.bound import KeyMap
 from gougu.search.plan import AnyScan, scan_for
 from gougu.search.scan import FEWEST_CODED_DIMS, Progress, memory_budget
-from gougu.search.scorer import EVERY_ROW, Scorer, paired, run_scoring
+from gougu.search.scorer import EVERY_ROW, Scorer, run_scoring, zero_rows
 
 _NOBODY = np.iinfo(np.int64).max
 _CEILINGS, _WAITING = 0, 1
@@ -168,10 +168,7 @@ def _room_for_all(data: Array, k: int, wanted: int, budget: int) -> int | None:
 
 def _tied_with_every_row(queries: Array, formula: Formula) -> Ids:
     """Zero queries, under cosine or dot. No bound could rule out any row for them."""
-    if formula.family == "minkowski" or not len(suspects := np.flatnonzero(queries[:, 0] == 0)):
-        return EVERY_ROW
-    origin = np.broadcast_to(np.zeros(queries.shape[1]), queries.shape)
-    return suspects[paired(origin, queries, Formula("minkowski", math.inf), (suspects, suspects)) == 0]
+    return EVERY_ROW if formula.family == "minkowski" else zero_rows(queries)
 
 
 def nearest(

@@ -17,8 +17,9 @@ from gougu.kernels.rows import AnyRows, Array, Ids, working_type
 from gougu.search import loops, tasks
 from gougu.search.bound import Geometry, KeyMap
 from gougu.search.loops import Collector, Pairing
+from gougu.search.panels import packing_cost, panel_bytes
 from gougu.search.scorer import EVERY_ROW, as_ids, run_scoring, scorer_for, scoring_cost
-from gougu.search.screen import MOST_BLOCK_ROWS, Screen, Screens, packing_cost, panel_bytes
+from gougu.search.screen import MOST_BLOCK_ROWS, Screen, Screens
 from gougu.search.tasks import Grain, Task
 
 Progress: TypeAlias = Callable[[float], None]

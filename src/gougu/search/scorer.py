@@ -46,9 +46,9 @@ class Scorer(NamedTuple):
 
 
 def scorer_for(queries: AnyRows, data: AnyRows, formula: Formula, as_similarity: bool = False) -> Scorer:
-    """Both sides are dense, or both are sparse and of one type."""
+    """Both sides are dense, or both are sparse."""
     if isinstance(queries, Sparse) and isinstance(data, Sparse):
-        routine = routines.address(exact.sparse_pair_distance, formula=formula, dtype=data.dtype)
+        routine = routines.address(exact.sparse_pair_distance, formula=formula, dtypes=(queries.dtype, data.dtype))
         return Scorer(routine, queries.rows, data.rows, EVERY_ROW)
     assert not isinstance(queries, Sparse)
     assert not isinstance(data, Sparse)
@@ -97,6 +97,17 @@ def paired(
     cost = scoring_cost(formula, dims if isinstance(data, Sparse) else data.shape[1])
     pool.run_in_slices(score, len(out), step_size(len(out), cost))
     return out
+
+
+def norms(data: Array, rows: Ids = EVERY_ROW, p: float = 2.0) -> Array:
+    """Of all rows, or of those listed."""
+    origin = np.broadcast_to(np.zeros(data.shape[1]), data.shape)
+    return paired(origin, data, Formula("minkowski", p), (rows, rows), len(rows) or len(data))
+
+
+def zero_rows(data: Array) -> Ids:
+    suspects = np.flatnonzero(data[:, 0] == 0)
+    return suspects[norms(data, suspects, math.inf) == 0] if len(suspects) else suspects
 
 
 @kernel

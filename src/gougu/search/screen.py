@@ -7,34 +7,29 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from gougu.kernels import in_place, packing, pool, routines, tiles
-from gougu.kernels.intrinsics import run_routine
-from gougu.kernels.layout import TERMS, Packed, Tile, layout_for
-from gougu.kernels.pool import step_size
+from gougu.kernels import in_place, routines, tiles
+from gougu.kernels.layout import Tile
 from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of
 from gougu.kernels.tiles import Entries, Strip
 from gougu.search import loops
 from gougu.search.bound import Geometry
-from gougu.search.loops import Collector, Packer, Pairing, Workspace
+from gougu.search.loops import Collector, Pairing, Workspace
+from gougu.search.panels import Side, aligned, packing_cost
 from gougu.search.scorer import Scorer
 from gougu.search.tasks import Grain, Stop, Task, round_up
 
 logger = logging.getLogger("gougu.search")
 
 # A block stays in a core's second-level cache while all the queries of a batch go past it.
-_BLOCK_BYTES = 256 * 1024
+BLOCK_BYTES = 256 * 1024
 MOST_BLOCK_ROWS = 1024
 # A pair through the float32 tile, rather than the 8-bit one, costs about this share of scoring it exactly.
 _FLOAT_TILE_COST = 0.08
 _STEPS_PER_TRIAL = 16
-
-
-def packing_cost(dims: int) -> float:
-    """Roughly the nanoseconds that it takes to pack a row."""
-    return 3 + 0.4 * dims
 
 
 def pair_cost(tile: Tile, dims: int) -> float:
@@ -45,16 +40,6 @@ def pair_cost(tile: Tile, dims: int) -> float:
     return 0.2 + per_column * dims
 
 
-def panel_bytes(tile: Tile, dims: int, heavy_columns: int = 0) -> int:
-    """What one row takes in a panel."""
-    return int(layout_for(tile, dims, heavy_columns).words * tile.word.itemsize)
-
-
-def _aligned(size: int) -> Array:
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size]
-
-
 class Screen:
     def __init__(
         self, queries: Array, ids: Ids, data: Array, geometry: Geometry, matrix: Array | None, tile: Tile
@@ -62,8 +47,8 @@ class Screen:
         dims, element = data.shape[1], Element.of(data)
         self.tile = tile
         self.pairs = self.scored = 0  # so far
-        self._layout = layout_for(tile, dims, len(geometry.heavy))
-        fitting = min(_BLOCK_BYTES // panel_bytes(tile, dims, len(geometry.heavy)), MOST_BLOCK_ROWS)
+        self._rows = Side(data, geometry, tile, as_queries=False)
+        fitting = min(BLOCK_BYTES // self._rows.row_bytes, MOST_BLOCK_ROWS)
         # In place, streams that lay a power of two apart would evict each other from the cache.
         rows = MOST_BLOCK_ROWS - OCTET if tile.in_place else max(fitting // tile.rows * tile.rows, 64)
         self.grain = Grain(
@@ -72,42 +57,22 @@ class Screen:
 
         address = partial(routines.address, hides=tile.isa.hides, tile=tile)
         self._sweep = address(in_place.sweep, element=element) if tile.in_place else address(tiles.sweep)
-        self._row_packer = address(packing.pack, element=element, as_queries=False)
-        self._frame = geometry.frame(tile, for_queries=False)
         self._entries = Entries(rows_of(np.empty((0, 0)) if matrix is None else matrix), *geometry.units)
         self._in_streams = matrix is None and element.contiguous
         self._idle: list[Workspace] = []
-
-        self._queries = self._allocate(ids)
-        packer = address(packing.pack, element=Element.of(queries), as_queries=True)
-        frame, source = geometry.frame(tile, for_queries=True), rows_of(queries)
-
-        def pack(start: int, stop: int) -> None:
-            run_routine(packer, (source, frame, self._queries, start, stop, self._scratch()))
-
-        pool.run_in_slices(pack, len(ids), round_up(step_size(len(ids), packing_cost(dims)), tile.queries))
-
-    def _allocate(self, ids: Ids, in_panels: bool = True) -> Packed:
-        capacity, word = round_up(len(ids) + OCTET, 64), self.tile.word.itemsize
-        panel_rows = round_up(len(ids), max(self.tile.rows, OCTET)) + OCTET if in_panels else 0
-        terms = np.zeros((TERMS, capacity * word // 4), np.float32)
-        return Packed(_aligned(panel_rows * self._layout.words * word), terms, ids, capacity, self._layout)
-
-    def _scratch(self) -> Array:
-        return _aligned(self._layout.octets * OCTET * OCTET * 4)
+        self._queries = Side(queries, geometry, tile, as_queries=True).pack(queries, ids)
 
     def _workspace(self) -> Workspace:
-        block = self._allocate(np.empty(self.grain.rows, np.int64), in_panels=not self.tile.in_place)
+        block = self._rows.allocate(np.empty(self.grain.rows, np.int64))
         queries, rows = self.tile.queries, block.capacity
         strip = Strip(
-            bounds=_aligned(queries * rows * 4).view(np.float32).reshape(queries, rows),
+            bounds=aligned(queries * rows * 4).view(np.float32).reshape(queries, rows),
             marks=np.zeros((queries, rows // 64), np.int64),
             query_cutoffs=np.zeros(queries, np.float32),
             row_cutoffs=np.full(rows, -math.inf, np.float32),
             entries=self._entries,
         )
-        packer = Packer(self._row_packer, self._frame, self._scratch())
-        return Workspace(packer, block, self.grain.rows, self._in_streams, self._sweep, queries, strip)
+        return Workspace(self._rows.packer(), block, self.grain.rows, self._in_streams, self._sweep, queries, strip)
 
     def scan(self, task: Task, pairing: Pairing, collector: Collector, scorer: Scorer) -> Stop:
         try:
@@ -119,19 +84,28 @@ class Screen:
         return stop
 
 
-class Screens:
+class Tallied(Protocol):
+    tile: Tile
+    pairs: int
+    scored: int
+
+
+AnyScreen = TypeVar("AnyScreen", bound=Tallied)
+
+
+class Screens(Generic[AnyScreen]):
     """The screen that a scan starts with and, if that is an 8-bit one that lets too much through, a float32 one."""
 
-    def __init__(self, tile: Tile, make: Callable[[Tile], Screen], needed: int) -> None:
+    def __init__(self, tile: Tile, make: Callable[[Tile], AnyScreen], needed: int) -> None:
         self.first, self._make, self._needed = make(tile), make, needed
-        self._finer: Screen | None = None
+        self._finer: AnyScreen | None = None
         self._lock, self._steps = threading.Lock(), itertools.count(1)
 
-    def _leak(self, screen: Screen) -> float:
+    def _leak(self, screen: AnyScreen) -> float:
         """The share of its pairs that had to be scored, beyond those that any screen would let through."""
         return max(screen.scored - self._needed, 0) / (screen.pairs + 1)
 
-    def choose(self) -> Screen:
+    def choose(self) -> AnyScreen:
         """The float32 one while it spares enough scoring to pay its way, with a trial of the other now and then."""
         coded = self.first
         if coded.tile.precision != "int8" or self._leak(coded) <= _FLOAT_TILE_COST:

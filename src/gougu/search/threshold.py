@@ -13,7 +13,7 @@ from gougu.kernels.jit import kernel, with_methods
 from gougu.kernels.pool import step_size
 from gougu.kernels.rows import AnyRows, Array, Ids
 from gougu.search import heap
-from gougu.search.bound import cutoff_at
+from gougu.search.bound import KeyMap
 from gougu.search.plan import AnyScan, scan_for
 from gougu.search.scan import Progress
 from gougu.search.scorer import Scorer, paired
@@ -34,23 +34,24 @@ class Found(NamedTuple):
 class Threshold(NamedTuple):
     """One step's pairs. It has room for all that a step can score."""
 
-    limit: float
-    key: np.float32
+    limits: Array  # one for each query, or one for all
+    keys: KeyMap
     found: Found
     size: Ids
 
     def cutoff(self, query: int) -> np.float32:
-        return self.key
+        return self.keys.key_above(self.limits[min(query, len(self.limits) - 1)])
 
     def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         self.accept(query, row, scorer.distance(query, row, row))
 
     def accept(self, query: int, row: int, distance: float) -> bool:
-        if distance <= self.limit:
+        meets = distance <= self.limits[min(query, len(self.limits) - 1)]
+        if meets:
             at = self.size[0]
             self.found.queries[at], self.found.rows[at], self.found.distances[at] = query, row, distance
             self.size[0] = at + 1
-        return distance <= self.limit
+        return meets
 
 
 def _too_many(amount: str, pairs: float, most: int) -> MemoryError:
@@ -114,9 +115,9 @@ class _OverflowError(Exception):
     pass
 
 
-def _collect(scan: AnyScan, part: range | Ids, rows: int, limit: float, most: float) -> list[Found]:
+def _collect(scan: AnyScan, part: range | Ids, rows: int, limit: float | Array, most: float) -> list[Found]:
     """The pairs of some queries, in no order, unless there are more than `most`."""
-    room, key = min(scan.most_scored_per_step, len(part) * rows), cutoff_at(scan.keys, limit)
+    room, limits = min(scan.most_scored_per_step, len(part) * rows), np.array(limit, np.float64, ndmin=1)
     pieces: list[Found] = []
     total = 0
 
@@ -124,7 +125,7 @@ def _collect(scan: AnyScan, part: range | Ids, rows: int, limit: float, most: fl
     def lend_collector() -> Iterator[Threshold]:
         nonlocal total
         found = Found(np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room))
-        collector = Threshold(limit, key, found, np.zeros(1, np.int64))
+        collector = Threshold(limits, scan.keys, found, np.zeros(1, np.int64))
         yield collector
         if size := int(collector.size[0]):
             pieces.append(Found(*(column[:size].copy() for column in found)))
@@ -148,6 +149,14 @@ def within(
         return _in_order(_collect(scan, asked, len(data), limit, most), asked)
     except _OverflowError:
         raise _too_many("more than", most, most) from None
+
+
+def within_own_limits(data: AnyRows, queries: AnyRows, limits: Array, formula: Formula) -> Found:
+    """The pairs that meet their query's limit, by row and then by query."""
+    pieces = _collect(scan_for(data, queries, formula), range(len(queries)), len(data), limits, math.inf)
+    found = Found(*map(np.concatenate, zip(Found(*np.empty((2, 0), np.uint32), np.empty(0)), *pieces, strict=True)))
+    order = np.argsort(found.rows.astype(np.int64) * len(queries) + found.queries)
+    return Found(*(column[order] for column in found))
 
 
 def stream(

@@ -1,0 +1,94 @@
+"""Dense rows for k-means. Sums are kept from one iteration to the next, and only rows that change cluster are read."""
+
+import numpy as np
+
+from gougu.cluster.points import Points
+from gougu.kernels import pool, routines
+from gougu.kernels.formulas import Formula
+from gougu.kernels.intrinsics import run_routine
+from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of
+from gougu.kernels.transfer import transfer
+from gougu.search.centres import CentreScan
+from gougu.search.panels import aligned
+from gougu.search.scorer import norms
+from gougu.search.tasks import round_up
+from gougu.search.unit import unit_rows
+
+# A sum is made afresh once it is this much smaller than what has passed through it, whose rounding it still holds.
+_MOST_CANCELLATION = 1024
+_FEWEST_COLUMNS = 64  # for a thread
+
+
+class DensePoints(Points[Array]):
+    def __init__(self, rows: Array, weights: Array, formula: Formula, *, repeated: bool) -> None:
+        super().__init__(rows, weights, formula)
+        self._scan = CentreScan(rows, formula, repeated=repeated)
+        if self.is_spherical and repeated:
+            self._weigh_by_direction(norms(rows))
+
+    def centres_at(self, rows: Ids) -> Array:
+        centres = np.ascontiguousarray(self.rows[rows], np.float64)
+        return unit_rows(centres) if self.is_spherical else centres
+
+    def replaced(self, centres: Array, places: Ids, others: Array) -> Array:
+        centres = centres.copy()
+        centres[places] = others
+        return centres
+
+    def assign(self, centres: Array) -> Ids:
+        # The last line is where rows come from when they are in no sum yet.
+        shape = len(centres) + 1, round_up(centres.shape[1], OCTET)
+        self._sums = aligned(8 * shape[0] * shape[1]).view(np.float64).reshape(shape)
+        self._sums[:] = 0
+        self._summed, self._high_water = np.full(len(self.rows), len(centres)), np.zeros(shape[0])
+        return self._scan.assign(centres)
+
+    def reassign(self, centres: Array, drifts: Array) -> Ids:
+        return self._scan.reassign(centres, drifts)
+
+    def distances(self) -> Array:
+        return self._scan.distances()
+
+    @np.errstate(all="ignore")
+    def means(self, labels: Ids, centres: Array) -> Array:
+        count, dims = centres.shape
+        totals = np.bincount(labels, self.votes, count)
+        self._update_sums(labels, totals)
+        sums = self._sums[:count, :dims]
+        if not np.isfinite(sums).all():
+            raise OverflowError
+        means = unit_rows(sums) if self.is_spherical else sums / totals[:, None]
+        stays = ~sums.any(axis=1) if self.is_spherical else totals == 0
+        means[stays] = centres[stays]
+        return means
+
+    def _update_sums(self, labels: Ids, totals: Array) -> None:
+        moved = np.flatnonzero(labels != self._summed)
+        left = np.bincount(self._summed[moved], minlength=len(self._sums)) > 0
+        largest = self._transfer(moved, labels)
+        peaks = np.maximum(self._sums.max(axis=1), -self._sums.min(axis=1))
+        self._high_water = np.maximum(self._high_water, np.maximum(peaks, left * largest))
+        stale = np.flatnonzero(((self._high_water > _MOST_CANCELLATION * peaks)[:-1] | (totals == 0)) & left[:-1])
+        if len(stale):
+            members = np.flatnonzero(np.isin(labels, stale))
+            self._sums[stale], self._high_water[stale], self._summed[members] = 0, 0, len(totals)
+            self._transfer(members, labels)
+
+    def _transfer(self, rows: Ids, labels: Ids) -> float:
+        """Threads share out the columns, so each sum takes its rows in one order however many threads there are."""
+        routine, data = routines.address(transfer, element=Element.of(self.rows)), rows_of(self.rows)
+        stride = self._sums.shape[1]
+        width = round_up(max(-(-stride // pool.thread_count()), _FEWEST_COLUMNS), OCTET)
+        width = width if len(rows) * stride > pool.SHORTEST_STEP else stride
+        length, peaks = int(pool.STEP // (10 + width / 2)) + 1, [0.0]
+
+        def step(task: tuple[int, int]) -> list[tuple[int, int]]:
+            start, column = task
+            part = rows[start : start + length]
+            moves = part, self._summed[part], labels[part], self._factors[part], len(part)
+            peaks.append(run_routine(routine, (data, *moves, column, column + width, self._sums, stride)))
+            return [(start + length, column)] if start + length < len(rows) else []
+
+        pool.run(step, [(0, column) for column in range(0, stride, width)])
+        self._summed[rows] = labels[rows]
+        return max(peaks)

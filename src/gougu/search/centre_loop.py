@@ -1,0 +1,228 @@
+"""The compiled loop that gives each row its nearest centre. Rows are the tile's queries, and centres its rows.
+
+The root of a key, a *radius*, obeys the triangle inequality. So a row keeps a ceiling on the radius to its own
+centre and, for each group of centres, a floor under the radius to any other. When the centres move, these give
+way by as much, and a row meets only the groups whose floor is no longer above its ceiling.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gougu.kernels.contest import FIRST, MARKS, SLOT, Contest
+from gougu.kernels.intrinsics import as_index, bits_within, call, lowest_bit
+from gougu.kernels.jit import helper, kernel, subroutine
+from gougu.kernels.layout import Packed
+from gougu.kernels.rows import Array, Ids
+from gougu.search.bound import KeyMap
+from gougu.search.panels import Packer
+from gougu.search.scorer import SCORED, Scorer
+
+# These cover float32's rounding of a radius, and the exact routine's.
+_DOWN, _UP = np.float32(1 - 2.0**-21), np.float32(1 + 2.0**-21)
+_NOBODY = -1
+_ALLOWANCE = 1 << 17  # a loop returns at the end of the block in which it has scored this many pairs
+
+
+class Centres(NamedTuple):
+    packed: Packed  # group by group
+    panel: int
+    group_size: int  # whole panels
+    group_of: Ids
+    drifts: Array  # how far each centre has moved, as a radius
+    group_drifts: Array
+    keys: KeyMap
+
+
+class Standings(NamedTuple):
+    """What is known of each row. A ceiling of minus infinity keeps its label for good."""
+
+    labels: Ids
+    ceilings: Array  # [block][slot]
+    floors: Array  # [block][group][slot]
+
+
+class Workspace(NamedTuple):
+    """One thread's. Arrays have a place for each slot of a block."""
+
+    tile: int
+    contest: Contest
+    packer: Packer
+    rows: Packed  # all of them, or else room for a block
+    packs: bool
+    unsettled: Ids
+    own_groups: Ids
+    last_entries: Ids  # an entry is a marked lane of a hit
+    earlier_entries: Array  # for each entry, the one before it in the same slot
+    contested: Ids
+    leaders: Ids  # the nearest centre among those that were scored
+    distances: Array
+
+
+@helper
+def _loosen(floors: Array, ceilings: Array, labels: Ids, centres: Centres, work: Workspace) -> int:
+    """Allow for the centres' drift, and list the slots whose label is now in doubt."""
+    lowest = work.contest.losers
+    for slot in range(len(ceilings)):
+        lowest[slot] = math.inf
+    for group in range(len(floors)):
+        line, drift = floors[group], centres.group_drifts[group]
+        for slot in range(len(line)):
+            floor = line[slot] * _DOWN - drift
+            line[slot] = floor = floor if floor > 0 else np.float32(0)
+            lowest[slot] = floor if floor < lowest[slot] else lowest[slot]
+    count = 0
+    for slot in range(len(labels)):
+        ceilings[slot] = (ceilings[slot] + centres.drifts[labels[slot]]) * _UP
+        work.unsettled[count] = slot
+        count += not lowest[slot] > ceilings[slot]
+    return count
+
+
+@helper
+def _list_members(group: int, unsettled: Ids, work: Workspace) -> int:
+    count = 0
+    for slot in unsettled:
+        work.contest.listed[count] = slot
+        count += work.own_groups[slot] == group
+    return count
+
+
+@helper
+def _list_doubters(group: int, floors: Array, ceilings: Array, work: Workspace) -> int:
+    count = 0
+    for first in range(0, len(floors), 64):
+        marks = bits_within(floors, ceilings, np.float32(-math.inf), first)
+        while marks:
+            slot = work.contest.listed[count] = first + lowest_bit(marks)
+            count, marks = count + (work.own_groups[slot] != group), marks & (marks - 1)
+    return count
+
+
+@helper
+def _lower_floor(floors: Array, slot: int, low: np.float32) -> None:
+    floors[slot] = min(floors[slot], math.sqrt(low if low > 0 else np.float32(0)))
+
+
+@helper
+def _score(
+    centre: int, slot: int, row: int, upcoming: int, floors: Array, centres: Centres, work: Workspace, scorer: Scorer
+) -> None:
+    leader, challenger = (work.distances[slot], work.leaders[slot]), (scorer.distance(centre, row, upcoming), centre)
+    if leader[1] == _NOBODY or challenger < leader:
+        leader, challenger = challenger, leader
+    work.distances[slot], work.leaders[slot] = leader
+    work.contest.cutoffs[slot] = min(work.contest.cutoffs[slot], centres.keys.key_above(leader[0]))
+    if challenger[1] != _NOBODY:
+        key_below = min(centres.keys.key_above(challenger[0]), 2.0**120) * (1 - 2.0**-20) - 2.0**-118
+        _lower_floor(floors[centres.group_of[challenger[1]]], slot, np.float32(key_below))
+
+
+@helper
+def _chain_entries(hits: int, floors: Array, centres: Centres, work: Workspace) -> None:
+    """Link up each slot's entries that are still within its cut-off, with the most promising last."""
+    heads, lows = work.contest.hits
+    for hit in range(hits):
+        slot, first, marks = heads[hit, SLOT], heads[hit, FIRST], heads[hit, MARKS]
+        while marks and first + lowest_bit(marks) < len(centres.group_of):
+            entry, last, marks = hit * centres.panel + lowest_bit(marks), work.last_entries[slot], marks & (marks - 1)
+            if lows[entry] > work.contest.cutoffs[slot]:
+                _lower_floor(floors[first // centres.group_size], slot, lows[entry])
+            elif last != _NOBODY and lows[last] < lows[entry]:
+                work.earlier_entries[entry], work.earlier_entries[last] = work.earlier_entries[last], entry
+            else:
+                work.earlier_entries[entry], work.last_entries[slot] = last, entry
+
+
+@helper
+def _centre_of(entry: int, centres: Centres, work: Workspace) -> int:
+    hit = entry // centres.panel
+    return centres.packed.ids[work.contest.hits.heads[hit, FIRST] + entry - hit * centres.panel]
+
+
+@subroutine
+def _judge(
+    hits: int,
+    is_final: bool,
+    first_row: int,
+    slots: Ids,
+    floors: Array,
+    centres: Centres,
+    work: Workspace,
+    scorer: Scorer,
+) -> None:
+    """A centre that alone is left within its row's cut-off wins unscored, unless the row may not be finite."""
+    _chain_entries(hits, floors, centres, work)
+    lows, count = work.contest.hits.lows, 0
+    for slot in slots:
+        entry = work.last_entries[slot]
+        if entry == _NOBODY:
+            continue
+        if is_final and work.earlier_entries[entry] == work.leaders[slot] == _NOBODY and lows[entry] < math.inf:
+            work.leaders[slot] = _centre_of(entry, centres, work)
+        else:
+            work.contested[count] = slot
+            count += 1
+    for at in range(count):
+        slot, upcoming_row = work.contested[at], first_row + work.contested[min(at + 1, count - 1)]
+        while work.last_entries[slot] != _NOBODY:
+            entry = work.last_entries[slot]
+            centre, work.last_entries[slot] = _centre_of(entry, centres, work), work.earlier_entries[entry]
+            if lows[entry] > work.contest.cutoffs[slot]:
+                _lower_floor(floors[centres.group_of[centre]], slot, lows[entry])
+            else:
+                _score(centre, slot, first_row + slot, upcoming_row, floors, centres, work, scorer)
+
+
+@helper
+def _settle(
+    first_row: int, slots: Ids, floors: Array, ceilings: Array, centres: Centres, work: Workspace, scorer: Scorer
+) -> int:
+    """Each row meets its own group first, which brings its ceiling down, and then those still in doubt."""
+    contest, groups, hits, pairs = work.contest, len(floors), 0, 0
+    for turn in range(2 * groups):
+        group = turn % groups
+        for slot in slots if turn == groups else slots[:0]:
+            ceilings[slot] = math.sqrt(contest.cutoffs[slot]) * _UP
+        line, start = floors[group], group * centres.group_size
+        count = _list_members(group, slots, work) if turn < groups else _list_doubters(group, line, ceilings, work)
+        for at in range(count):
+            line[contest.listed[at]] = contest.losers[at] = math.inf
+        for first in range(start, min(start + centres.group_size, len(centres.group_of)), centres.panel):
+            if hits + count > len(contest.hits.heads):
+                _judge(hits, False, first_row, slots, floors, centres, work, scorer)
+                hits = 0
+            hits = as_index(call(work.tile, (centres.packed, first, work.rows, contest, count, hits)))
+            pairs += count * centres.panel
+        for at in range(count):
+            _lower_floor(line, contest.listed[at], contest.losers[at])
+    _judge(hits, True, first_row, slots, floors, centres, work, scorer)
+    return pairs
+
+
+@kernel
+def assign_blocks(
+    standings: Standings, centres: Centres, work: Workspace, start: int, stop: int, scorer: Scorer
+) -> tuple[int, int]:
+    """Returns the block to go on from, and how many pairs went through the tile."""
+    contest, packer, size, pairs = work.contest, work.packer, standings.ceilings.shape[1], 0
+    for block in range(start, stop):
+        if scorer.tally[SCORED] >= _ALLOWANCE:
+            return block, pairs
+        first_row, floors, ceilings = block * size, standings.floors[block], standings.ceilings[block]
+        labels = standings.labels[first_row : first_row + size]
+        unsettled = work.unsettled[: _loosen(floors, ceilings, labels, centres, work)]
+        for at, slot in enumerate(unsettled):
+            contest.positions[slot] = at if work.packs else first_row + slot
+            contest.cutoffs[slot] = ceilings[slot] * ceilings[slot] * _UP
+            work.own_groups[slot] = centres.group_of[labels[slot]]
+            work.leaders[slot] = work.last_entries[slot] = _NOBODY
+            if work.packs:
+                work.rows.ids[at] = first_row + slot
+        if work.packs:
+            call(packer.routine, (scorer.data, packer.frame, work.rows, 0, len(unsettled), packer.scratch))
+        pairs += _settle(first_row, unsettled, floors, ceilings, centres, work, scorer)
+        for slot in unsettled:
+            labels[slot], ceilings[slot] = work.leaders[slot], math.sqrt(contest.cutoffs[slot])
+    return stop, pairs
