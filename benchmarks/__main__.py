@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import exact_search, footprint, measuring, preparing, race, sparse_search
+from benchmarks import clustering, exact_search, footprint, measuring, preparing, race, sparse_search
 from gougu.kernels import isa, pool
 
 SUITES = {
@@ -15,7 +15,9 @@ SUITES = {
     "Measuring": measuring,
     "Sparse search": sparse_search,
     "Preprocessing and files": preparing,
+    "Clustering": clustering,
 }
+_SPECIALISTS = "similaripy", "sparse_dot_topn", "superkmeans", "rabitqlib"
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKER = "<!-- Everything below is written by `python3 run.py bench`. -->"
 
@@ -23,7 +25,7 @@ MARKER = "<!-- Everything below is written by `python3 run.py bench`. -->"
 def _machine() -> str:
     packages = ", ".join(
         f"{name} {version(name)}"
-        for name in ("numba", "numpy", "scipy", "polars", "faiss-cpu", "scikit-learn", "similaripy", "sparse_dot_topn")
+        for name in ("numba", "numpy", "scipy", "polars", "faiss-cpu", "scikit-learn", *_SPECIALISTS)
     )
     return (
         f"Measured on {pool.thread_count()} threads of a `{isa.host().cpu}` CPU, with the `{isa.in_use().name}` "

@@ -10,6 +10,7 @@ HEADER = "| Work | Data | gougu | Fastest rival | Ratio | Must | Aim |\n|---|---
 _PAUSE = 0.3  # BLAS and OpenMP threads spin on after a call, and would slow whoever is next
 _SECONDS_A_ROUND = 0.4
 _ROUNDS = 3
+_MOST_EXCESS_LOSS = 0.002
 _LONG_ENOUGH = 10  # seconds; such a run is not repeated
 
 
@@ -17,8 +18,9 @@ _LONG_ENOUGH = 10  # seconds; such a run is not repeated
 class Entrants:
     ours: Callable[[], Any]
     rivals: dict[str, Callable[[], Any]]
-    accuracy: Callable[[Any], float]  # the share of an answer that agrees with a float64 oracle
+    accuracy: Callable[[Any], float] = lambda answer: 1.0  # the share of an answer that agrees with a float64 oracle
     calls: int = 1  # how many calls each entrant makes in one go
+    loss: Callable[[Any], float] | None = None  # for answers that are only better or worse
 
 
 @dataclass
@@ -32,10 +34,11 @@ class Race:
     def run(self) -> str:
         entrants = self.prepare()
         runners = {"gougu": entrants.ours, **entrants.rivals}
-        seconds, accuracy = {}, {}
+        seconds, accuracy, losses = {}, {}, {}
         for name, runner in runners.items():
             seconds[name], answer = _fastest(runner)
             accuracy[name] = entrants.accuracy(answer)
+            losses[name] = entrants.loss(answer) if entrants.loss else 1.0
         if accuracy["gougu"] < 1:
             raise SystemExit(f"{self.work}, {self.data}: only {accuracy['gougu']:.2%} of gougu's answer is right")
 
@@ -49,8 +52,10 @@ class Race:
         rival = min(entrants.rivals, key=seconds.__getitem__)
         ours, theirs = (duration(seconds[name] / entrants.calls) for name in ("gougu", rival))
         caveat = f", {accuracy[rival]:.0%} right" if accuracy[rival] < 0.99 else ""
+        excess = losses["gougu"] / losses[rival] - 1
+        ours += f", inertia {excess:+.2%}" if entrants.loss else ""
         ratio = seconds[rival] / seconds["gougu"]
-        verdict = f"{ratio:.2f}x" if ratio >= self.must else f"{ratio:.2f}x (missed)"
+        verdict = f"{ratio:.2f}x" if ratio >= self.must and excess <= _MOST_EXCESS_LOSS else f"{ratio:.2f}x (missed)"
         aim = f"{self.aim:g}x" if self.aim else ""
         return f"| {self.work} | {self.data} | {ours} | {rival} {theirs}{caveat} | {verdict} | {self.must:g}x | {aim} |"
 

@@ -17,7 +17,7 @@ from benchmarks.sets import definitions
 from gougu.kernels import pool
 
 
-def _tfidf(count: int | None = None, **options: str) -> sparse.csr_matrix:
+def tfidf(count: int | None = None, **options: str) -> sparse.csr_matrix:
     texts = np.random.default_rng(0).permutation(np.array(definitions(), object))[:count]
     return TfidfVectorizer(dtype=np.float32, **options).fit_transform(texts)
 
@@ -60,8 +60,8 @@ def _top_k(make: Callable[[], sparse.csr_matrix], k: int) -> Entrants:
 
 def races() -> Iterator[Race]:
     for data, make, k in [
-        ("TF-IDF of the definitions", _tfidf, 10),
-        ("the same without stop words", partial(_tfidf, stop_words="english"), 10),
+        ("TF-IDF of the definitions", tfidf, 10),
+        ("the same without stop words", partial(tfidf, stop_words="english"), 10),
         ("1M ratings, 3,449 x 6,040", partial(ratings, 3449, 6040, 10**6), 50),
         ("1M weighted ratings, 3,449 x 6,040", partial(ratings, 3449, 6040, 10**6, weighted=True), 50),
         ("1M ratings, 40,981 x 29,858", partial(ratings, 40_981, 29_858, 10**6), 50),

@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from gougu.kernels import isa, pool
 from gougu.search import scan, screen
 
+pytest_plugins = ["tests.commands"]
+
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile(

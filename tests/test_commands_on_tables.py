@@ -1,8 +1,5 @@
 """`search`, `pairs`, `dedupe` and `thresholds` on tables and text, run in this process."""
 
-import io
-import logging
-import sys
 from pathlib import Path
 
 import h5py
@@ -14,31 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gougu as gg
-from gougu import cli, example
+from gougu import cli
 from gougu.search import threshold
 from tests import data
-
-PEOPLE = "id,name,age,income\n007,ann,30,52000\nb,bo,31,90000\nc,cy,70,52001\nd,=cmd(),30,52000\n"
-
-
-@pytest.fixture
-def gougu(tmp_path, monkeypatch, capsys):
-    """Runs a command, and returns what it printed: the CSV as a table, and the messages."""
-    monkeypatch.chdir(tmp_path)
-    Path("people.csv").write_text(PEOPLE)
-    pl.DataFrame({"Text": example.texts()}).write_csv("texts.csv")
-
-    def run(line, *more, status=0):
-        monkeypatch.setattr(sys, "argv", ["gougu", *line.split(), *map(str, more)])
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        printed = capsys.readouterr()
-        assert ending.value.code == status, printed.err
-        return pl.read_csv(io.StringIO(printed.out)) if printed.out else None, printed.err
-
-    yield run
-    for name in ("compile", "files", "search"):
-        logging.getLogger(f"gougu.{name}").handlers.clear()
+from tests.commands import PEOPLE
 
 
 def test_ids_and_other_columns_reach_the_output(gougu):

@@ -74,10 +74,10 @@ def _weights(sample_weight: Any, count: int) -> Array:
     return weights
 
 
-def _points(rows: AnyRows, weights: Array, formula: Formula, *, repeated: bool) -> Points[Any]:
+def _points(rows: AnyRows, weights: Array, formula: Formula, clusters: int, *, repeated: bool) -> Points[Any]:
     if isinstance(rows, Sparse):
         return SparsePoints(rows, weights, formula)
-    return DensePoints(rows, weights, formula, repeated=repeated)
+    return DensePoints(rows, weights, formula, clusters, repeated=repeated)
 
 
 def _in_form_of(rows: AnyRows, centres: Array) -> AnyRows:
@@ -148,7 +148,7 @@ def cluster(
     shares = weights if sample_weight is None else np.ldexp(weights, -math.frexp(weights.max())[1])
     best, least = None, math.inf
     with _naming_faults(data):
-        points = _points(data.rows, shares, formula, repeated=True)
+        points = _points(data.rows, shares, formula, count, repeated=True)
         settled = math.sqrt(tol) * lloyd.spread(points) if tol else 0.0
         for run in range(runs):
             centres = (
@@ -172,7 +172,7 @@ def cluster(
         np.bincount(best.labels, weights, count),
         np.bincount(best.labels, shares * best.distances, count) / np.where(totals > 0, totals, 1),
         best.iterations,
-        is_short_of_rows=not np.bincount(best.labels, points.votes, count).all(),
+        is_short_of_rows=not points.totals(best.labels, count).all(),
     )
 
 
@@ -182,6 +182,6 @@ def assign(data: Input, centres: Array, metric: AnyMetric, sample_weight: Any = 
     if not len(data.rows):
         return Assignment(np.empty(0, np.int64), np.empty(0), 0.0)
     with _naming_faults(data):
-        points = _points(data.rows, weights, formula_for_means(metric), repeated=False)
+        points = _points(data.rows, weights, formula_for_means(metric), len(centres), repeated=False)
         labels, distances = points.assign(_in_form_of(data.rows, centres)), points.distances()
     return Assignment(labels, distances, _inertia(points, distances, weights))

@@ -126,7 +126,7 @@ def aligned(given: Input, other: str, dims: int, names: tuple[Any, ...]) -> Inpu
     return replace(given, rows=given.rows[:, [place[name] for name in names]], names=names)
 
 
-def require_count(name: str, value: int) -> int:
+def require_count(name: str, value: object) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or value < 1:
         raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
     return int(value)

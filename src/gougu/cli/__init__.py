@@ -5,15 +5,24 @@ import sys
 
 import typer
 
-from gougu.cli import console, dedupe, example, info, options, pairs, search, thresholds
+from gougu.cli import cluster, console, dedupe, example, info, options, pairs, search, thresholds
 
 app = typer.Typer(
-    help="Exact vector similarity search.",
+    help="Vector similarity: search, deduplicate and cluster.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (search.search, pairs.pairs, dedupe.dedupe, thresholds.thresholds, example.example, info.info):
+_COMMANDS = (
+    search.search,
+    pairs.pairs,
+    dedupe.dedupe,
+    thresholds.thresholds,
+    cluster.cluster,
+    example.example,
+    info.info,
+)
+for command in _COMMANDS:
     app.command()(options.with_groups(command))
 
 

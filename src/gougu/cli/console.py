@@ -71,10 +71,12 @@ def _shortened(cell: object) -> str:
     return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…"
 
 
-def show(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
+def show(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = (), stderr: bool = False
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for name in columns:
         table.add_column(plain(name), justify="right" if name in numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(plain(_shortened(cell)) for cell in row))
-    Console().print(table)
+    Console(stderr=stderr).print(table)

@@ -27,6 +27,7 @@ class Job:
     data: Vectors
     queries: Vectors | None
     metric: AnyMetric
+    terms: pl.Series | None = None  # under TF-IDF, what each dimension counts
 
     @property
     def sides(self) -> tuple[Any, Any]:
@@ -48,7 +49,7 @@ def load(
     outputs: Sequence[tuple[Path | None, Collection[str]]],
 ) -> Job:
     """`queries` is a file, or typed texts. Whatever can be refused without reading the data is refused first."""
-    metric = _named_metric(measuring)
+    metric = named_metric(measuring)
     is_typed = not isinstance(queries, Path | None)
     if is_typed and not (reading.text or reading.model):
         raise ValueError("--query needs --text COLUMN, or the --model that made the vectors")
@@ -63,21 +64,22 @@ def load(
     if reading.verbose:
         console.be_verbose()
 
+    terms = None
     if reading.text or reading.model:
-        rows, asked, suited = _embedded(data, queries, reading)
-        metric = metric or as_metric(suited)
+        rows, asked, embedder = _embedded(data, queries, reading)
+        metric, terms = metric or as_metric(embedder.metric), embedder.terms
     else:
         rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal, header=reading.header)
         asked = read_queries(queries, rows, _hints(reading)) if isinstance(queries, Path) else None
     assert metric
-    return Job(rows, asked, _with_preprocessing(metric, measuring, rows))
+    return Job(rows, asked, _with_preprocessing(metric, measuring, rows), terms)
 
 
 def _hints(reading: Reading) -> Hints:
     return Hints(reading.decimal, reading.header)
 
 
-def _named_metric(measuring: Measuring) -> Metric | None:
+def named_metric(measuring: Measuring) -> Metric | None:
     name, p = measuring.metric, measuring.p
     if ((name or "").lower() == "minkowski") != (p is not None):
         raise ValueError("--metric minkowski and --p go together, as in: --metric minkowski --p 3")
@@ -96,8 +98,8 @@ def _embedder(model: str | None) -> "Model | TfIdf":
 
 def _embedded(
     data: Path, queries: Path | Sequence[str] | None, reading: Reading
-) -> tuple[Vectors, Vectors | None, str]:
-    """The data, the queries and the metric that suits their vectors."""
+) -> tuple[Vectors, Vectors | None, "Model | TfIdf"]:
+    """The data, the queries and what made their vectors."""
     if reading.text:
         rows, texts = read_texts(data, reading.text, reading.id, _hints(reading))
     else:
@@ -119,7 +121,7 @@ def _embedded(
             raise ValueError(f"no text has any word of {questions[int(unknown[0])]!r}; try other words, or --model")
         if len(unknown):
             console.note(f"{len(unknown):,} queries share no word with the data, so their neighbours mean nothing.")
-    return rows, asked, embedder.metric
+    return rows, asked, embedder
 
 
 def _with_preprocessing(metric: Metric, measuring: Measuring, data: Vectors) -> AnyMetric:

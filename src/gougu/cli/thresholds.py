@@ -26,16 +26,13 @@ def thresholds(
 
     from gougu.api.quantiles import distributions
     from gougu.api.space import base_metric
-    from gougu.cli import histogram
+    from gougu.cli import histogram, pictures
     from gougu.cli.job import load
     from gougu.cli.output import deliver
     from gougu.files.tables import WRITERS
 
-    if output and not plot and output.suffix.lower() in histogram.IMAGES:
-        plot, output = output, None
-    if plot:
-        histogram.require_matplotlib()
-    job = load(data, None, reading, measuring, [(output, WRITERS), (plot, histogram.IMAGES)])
+    output, plot = pictures.sort_out(output, plot)
+    job = load(data, None, reading, measuring, [(output, WRITERS), (plot, pictures.IMAGES)])
     with console.progress_bar("Sampling") as progress:
         nearest, random = distributions(job.data.vectors, job.metric, sample, seed, progress)
 
@@ -48,6 +45,6 @@ def thresholds(
     deliver([pl.DataFrame(table)], output)
     series = {"nearest neighbours": nearest, "random pairs": random}
     if plot:
-        histogram.draw(series, f"{metric} distance", plot)
+        pictures.draw_histograms(series, f"{metric} distance", plot)
     else:
         histogram.show(series, f"{metric} distance")

@@ -1,5 +1,7 @@
 """Dense rows for k-means. Sums are kept from one iteration to the next, and only rows that change cluster are read."""
 
+import math
+
 import numpy as np
 
 from gougu.cluster.points import Points
@@ -20,9 +22,9 @@ _FEWEST_COLUMNS = 64  # for a thread
 
 
 class DensePoints(Points[Array]):
-    def __init__(self, rows: Array, weights: Array, formula: Formula, *, repeated: bool) -> None:
+    def __init__(self, rows: Array, weights: Array, formula: Formula, clusters: int, *, repeated: bool) -> None:
         super().__init__(rows, weights, formula)
-        self._scan = CentreScan(rows, formula, repeated=repeated)
+        self._scan = CentreScan(rows, formula, clusters, repeated=repeated)
         if self.is_spherical and repeated:
             self._weigh_by_direction(norms(rows))
 
@@ -36,11 +38,14 @@ class DensePoints(Points[Array]):
         return centres
 
     def assign(self, centres: Array) -> Ids:
-        # The last line is where rows come from when they are in no sum yet.
-        shape = len(centres) + 1, round_up(centres.shape[1], OCTET)
-        self._sums = aligned(8 * shape[0] * shape[1]).view(np.float64).reshape(shape)
+        # Threads share out the columns, so each sum takes its rows in one order however many threads there are.
+        count, dims = centres.shape
+        width = round_up(min(max(-(-dims // pool.thread_count()), _FEWEST_COLUMNS), dims), OCTET)
+        # [part of the columns][cluster][column]. Rows that are in no sum yet come from one more cluster.
+        shape = -(-dims // width), count + 1, width
+        self._sums = aligned(8 * math.prod(shape)).view(np.float64).reshape(shape)
         self._sums[:] = 0
-        self._summed, self._high_water = np.full(len(self.rows), len(centres)), np.zeros(shape[0])
+        self._summed, self._high_water = np.full(len(self.rows), count), np.zeros(count + 1)
         return self._scan.assign(centres)
 
     def reassign(self, centres: Array, drifts: Array) -> Ids:
@@ -50,11 +55,10 @@ class DensePoints(Points[Array]):
         return self._scan.distances()
 
     @np.errstate(all="ignore")
-    def means(self, labels: Ids, centres: Array) -> Array:
+    def means(self, labels: Ids, totals: Array, centres: Array) -> Array:
         count, dims = centres.shape
-        totals = np.bincount(labels, self.votes, count)
         self._update_sums(labels, totals)
-        sums = self._sums[:count, :dims]
+        sums = np.hstack(tuple(self._sums))[:count, :dims]
         if not np.isfinite(sums).all():
             raise OverflowError
         means = unit_rows(sums) if self.is_spherical else sums / totals[:, None]
@@ -64,31 +68,28 @@ class DensePoints(Points[Array]):
 
     def _update_sums(self, labels: Ids, totals: Array) -> None:
         moved = np.flatnonzero(labels != self._summed)
-        left = np.bincount(self._summed[moved], minlength=len(self._sums)) > 0
+        left = np.bincount(self._summed[moved], minlength=len(totals) + 1) > 0
         largest = self._transfer(moved, labels)
-        peaks = np.maximum(self._sums.max(axis=1), -self._sums.min(axis=1))
+        peaks = np.maximum(self._sums.max(axis=(0, 2)), -self._sums.min(axis=(0, 2)))
         self._high_water = np.maximum(self._high_water, np.maximum(peaks, left * largest))
         stale = np.flatnonzero(((self._high_water > _MOST_CANCELLATION * peaks)[:-1] | (totals == 0)) & left[:-1])
         if len(stale):
             members = np.flatnonzero(np.isin(labels, stale))
-            self._sums[stale], self._high_water[stale], self._summed[members] = 0, 0, len(totals)
+            self._sums[:, stale], self._high_water[stale], self._summed[members] = 0, 0, len(totals)
             self._transfer(members, labels)
 
     def _transfer(self, rows: Ids, labels: Ids) -> float:
-        """Threads share out the columns, so each sum takes its rows in one order however many threads there are."""
         routine, data = routines.address(transfer, element=Element.of(self.rows)), rows_of(self.rows)
-        stride = self._sums.shape[1]
-        width = round_up(max(-(-stride // pool.thread_count()), _FEWEST_COLUMNS), OCTET)
-        width = width if len(rows) * stride > pool.SHORTEST_STEP else stride
+        parts, _, width = self._sums.shape
         length, peaks = int(pool.STEP // (10 + width / 2)) + 1, [0.0]
 
         def step(task: tuple[int, int]) -> list[tuple[int, int]]:
-            start, column = task
-            part = rows[start : start + length]
-            moves = part, self._summed[part], labels[part], self._factors[part], len(part)
-            peaks.append(run_routine(routine, (data, *moves, column, column + width, self._sums, stride)))
-            return [(start + length, column)] if start + length < len(rows) else []
+            start, part = task
+            own = rows[start : start + length]
+            moves = own, self._summed[own], labels[own], self._factors[own], len(own)
+            peaks.append(run_routine(routine, (data, *moves, self._sums[part], part * width, width)))
+            return [(start + length, part)] if start + length < len(rows) else []
 
-        pool.run(step, [(0, column) for column in range(0, stride, width)])
+        pool.run(step, [(0, part) for part in range(parts)])
         self._summed[rows] = labels[rows]
         return max(peaks)

@@ -23,9 +23,9 @@ class Clustering(Generic[Form]):
     iterations: int
 
 
-def _refilled(points: Points[Form], labels: Ids, centres: Form) -> tuple[Form, bool]:
+def _refilled(points: Points[Form], labels: Ids, totals: Array, centres: Form) -> tuple[Form, bool]:
     """Move the centres of empty clusters onto the rows that lie farthest from theirs. Says if any was moved."""
-    empty = np.flatnonzero(np.bincount(labels, points.votes, len(centres)) == 0)
+    empty = np.flatnonzero(totals == 0)
     if not len(empty) or not len(voters := np.flatnonzero(points.votes)):
         return centres, False
     own, leaders = labels[voters], np.zeros(len(centres), np.int64)
@@ -59,7 +59,8 @@ def misfit(points: Points[Form], distances: Array) -> float:
 def spread(points: Points[Form]) -> float:
     """The root of the columns' mean variance, against which the centres' moves are measured."""
     start = points.centres_at(np.zeros(1, np.int64))
-    points.assign(points.means(points.assign(start), start))
+    labels = points.assign(start)
+    points.assign(points.means(labels, points.totals(labels, 1), start))
     return misfit(points, points.distances()) / math.sqrt(start.shape[1])
 
 
@@ -71,8 +72,8 @@ def lloyd(
     for iteration in range(1, max_iter + 1):
         if np.array_equal(labels, previous):
             break
-        previous = labels.copy()
-        moved, was_refilled = _refilled(points, labels, points.means(labels, centres))
+        previous, totals = labels.copy(), points.totals(labels, len(centres))
+        moved, was_refilled = _refilled(points, labels, totals, points.means(labels, totals, centres))
         centres, drifts = moved, paired(centres, moved, points.formula)
         labels = points.reassign(centres, drifts)
         progress(iteration / max_iter)
@@ -80,7 +81,7 @@ def lloyd(
             break
     # The last assignment may have emptied a cluster. A centre that sits on a row keeps it, so this ends.
     for _ in range(len(centres)):
-        moved, was_refilled = _refilled(points, labels, centres)
+        moved, was_refilled = _refilled(points, labels, points.totals(labels, len(centres)), centres)
         if moved is not centres:
             centres, labels = moved, points.reassign(moved, paired(centres, moved, points.formula))
         if not was_refilled:

@@ -27,6 +27,10 @@ class Points(ABC, Generic[Form]):
         self.votes = np.where(norms > 0, self.weights, 0)
         self._factors = self.votes / np.maximum(norms, 2.0**-1000)
 
+    def totals(self, labels: Ids, clusters: int) -> Array:
+        """Each cluster's votes."""
+        return np.bincount(labels, self.votes if self.votes.strides[0] else None, clusters)  # no stride: all are 1
+
     def losses(self, distances: Array) -> Array:
         """What k-means minimises the weighted sum of. Under cosine it is half the square between unit rows."""
         with np.errstate(over="ignore"):
@@ -51,5 +55,5 @@ class Points(ABC, Generic[Form]):
         """From each row to the centre that it was last assigned."""
 
     @abstractmethod
-    def means(self, labels: Ids, centres: Form) -> Form:
-        """New centres. One whose cluster has no mean stays where it is."""
+    def means(self, labels: Ids, totals: Array, centres: Form) -> Form:
+        """New centres, given the clusters' `totals`. One whose cluster has no mean stays where it is."""

@@ -15,7 +15,7 @@ from gougu.kernels.jit import kernel
 from gougu.kernels.rows import Array, Ids
 from gougu.search.threshold import within_own_limits
 
-_FEWEST_JURORS = 4096
+_FEWEST_JURORS = 2048
 _JURORS_PER_CENTRE = 16
 _FIRST_ROUND, _LONGEST_ROUND = 16, 512  # centres; in between, a round doubles them
 
@@ -76,7 +76,7 @@ def _round(
     draws = _draw(points.votes * points.losses(reach / farthest), max(size, asked), random)
     rows, places, seats = np.unique(draws, return_inverse=True, return_counts=True)
     limits = distances[rows]
-    found = within_own_limits(points.rows[draws[:asked]], points.rows[rows], limits, points.formula)
+    found = within_own_limits(points.rows[draws[:asked]], points.rows, rows, distances, points.formula)
     starts = np.searchsorted(found.rows, np.arange(asked + 1))
     offers, chosen = points.losses(found.distances / limits[found.queries]), np.empty(wanted, np.int64)
     jury = found.queries, offers, seats, np.ones(len(rows))

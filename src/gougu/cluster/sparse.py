@@ -92,9 +92,9 @@ class SparsePoints(Points[Sparse]):
     def distances(self) -> Array:
         return self._distances
 
-    def means(self, labels: Ids, centres: Sparse) -> Sparse:
+    def means(self, labels: Ids, totals: Array, centres: Sparse) -> Sparse:
         count, data, lines = len(centres), self.rows.rows, _lines(centres)
-        sizes, totals = np.bincount(labels, minlength=count), np.bincount(labels, self.votes, count)
+        sizes = np.bincount(labels, minlength=count)
         ends, members, room = np.cumsum(sizes) - sizes, np.empty_like(labels), np.zeros_like(sizes)
         _list_members(labels, data, ends, members, room)
 
@@ -103,7 +103,7 @@ class SparsePoints(Points[Sparse]):
             for cluster in start + np.flatnonzero(totals[start:stop]):
                 own, most = members[ends[cluster] - sizes[cluster] : ends[cluster]], min(room[cluster], centres.dims)
                 columns, values = np.empty(most, np.uint32), np.empty(most)
-                length = _add_up(data, self._factors, own, totals[cluster], *scratch, columns, values)
+                length = _add_up(data, self._factors, own, float(totals[cluster]), *scratch, columns, values)
                 if length or not self.is_spherical:
                     lines[cluster] = columns[:length], values[:length]
 

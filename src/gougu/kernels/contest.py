@@ -35,17 +35,21 @@ def sweep(rows: Packed, first: Int, queries: Packed, contest: Contest, count: In
     found = Variable(hits)
     for start in loop(0, count, tile.queries):
         slots = [contest.listed[smaller(start + query, count - 1)] for query in range(tile.queries)]
-        operands = Operands(tile, rows, first, queries, [contest.positions[slot] for slot in slots])
+        upcoming = [
+            contest.positions[contest.listed[smaller(start + tile.queries + query, count - 1)]]
+            for query in range(tile.queries)
+        ]
+        operands = Operands(tile, rows, first, queries, [contest.positions[slot] for slot in slots], upcoming)
         for query, (slot, total) in enumerate(zip(slots, column_sums(tile, operands), strict=True)):
             low = lower_bound(tile, operands, query, total)
             losers = Variable(low)
             with when(((~(low > contest.cutoffs[slot])).bits() > 0) & (start + query < count), rarely=True):
                 high = smaller(upper_bound(operands, query, low), math.inf)
-                cutoff = contest.cutoffs[slot] = smaller(high.least(), contest.cutoffs[slot])
+                cutoff = contest.cutoffs[slot] = smaller(high.fold_halves(smaller), contest.cutoffs[slot])
                 head = contest.hits.heads + found.value * 3
                 head[SLOT], head[FIRST], head[MARKS] = slot, first, (~(low > cutoff)).bits().astype(np.int64)
                 contest.hits.lows[found.value * tile.rows] = low
                 losers.value = where(low > cutoff, low, math.inf)
                 found.value += 1
-            contest.losers[start + query] = smaller(losers.value.least(), contest.losers[start + query])
+            contest.losers[start + query] = smaller(losers.value.fold_halves(smaller), contest.losers[start + query])
     return found.value.astype(np.float64)

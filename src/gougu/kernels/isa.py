@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -74,6 +74,11 @@ class InstructionSet:
     add_halves: Callable[[Value], Value] | None = field(default=None, repr=False)
     # Features to do without, so that a forced instruction set runs as it would on a CPU of its own.
     hides: str = field(default="", repr=False)
+
+    def narrowed(self, rows: int) -> "InstructionSet":
+        """For gathered queries: two registers wide, since a narrow panel is skipped more often, or one for few rows."""
+        lanes = max(self.rows // 4, 8)
+        return replace(self, rows=min(self.rows, lanes if rows <= lanes else 2 * lanes))
 
     def runs_on(self, target: Target) -> bool:
         return not self.needs or any(f"+{need}" in target.features.split(",") for need in self.needs)

@@ -36,8 +36,6 @@ MOST_CODED_DIMS = 2**17
 
 # With more queries than this, it is always quicker to pack the rows.
 IN_PLACE_QUERIES = 16
-# Queries are gathered so as to skip panels, and a narrow panel is skipped more often.
-_MOST_GATHERED_ROWS = 32
 
 Precision = Literal["int8", "float32", "float64"]
 Output = Literal["bounds", "distances", "similarities"]
@@ -70,8 +68,7 @@ class Tile:
 
     @property
     def rows(self) -> int:
-        rows = max(OCTET, self.isa.rows * 4 // self.word.itemsize)
-        return min(rows, _MOST_GATHERED_ROWS) if self.gathered else rows
+        return max(OCTET, self.isa.rows * 4 // self.word.itemsize)
 
     @property
     def queries(self) -> int:

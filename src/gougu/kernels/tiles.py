@@ -6,7 +6,7 @@ may have spoilt it. Either way, only pairs with a bit go on to the exact routine
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ from gougu.kernels.vector import (
     when,
     zeros,
 )
+
+_LINE_WORDS = 16  # in a cache line
 
 
 class Source(NamedTuple):
@@ -66,12 +68,31 @@ class Strip(NamedTuple):
 class Operands:
     """One panel of rows, and a tile's worth of queries. A row's word or term is a vector; a query's is a number."""
 
-    def __init__(self, tile: Tile, block: Packed, row: Value, queries: Packed, positions: list[Value]) -> None:
+    def __init__(
+        self,
+        tile: Tile,
+        block: Packed,
+        row: Value,
+        queries: Packed,
+        positions: list[Value],
+        upcoming: Sequence[Value] = (),
+    ) -> None:
         self.layout, self._tile = block.layout, tile
         self._block, self._row, self._queries, self._positions = block, row, queries, positions
         self._row_words: Pointer = block.panels.cast(tile.word) + row * self.layout.words
         panels = [queries.panels.cast(tile.word) + position * self.layout.words for position in positions]
         self._query_words: list[Pointer] = panels if tile.gathered else [panels[0] + at for at in range(len(panels))]
+        self._upcoming = [queries.panels.cast(tile.word) + position * self.layout.words for position in upcoming]
+
+    def words(self, start: Value, stop: Value, most: int) -> Iterator[Value]:
+        """Emit a loop over `most` words or fewer. It fetches the next gathered queries, which no CPU could foresee."""
+        if not self._upcoming:
+            yield from loop(start, stop)
+            return
+        for line in loop(start, stop, _LINE_WORDS) if most > _LINE_WORDS else [start]:
+            yield from loop(line, smaller(line + _LINE_WORDS, stop) if most > _LINE_WORDS else stop)
+            for words in self._upcoming:
+                (words + line).prefetch()
 
     def row_word(self, word: Index) -> Value:
         return (self._row_words + word * self._tile.rows).load(self._tile.rows)
@@ -112,7 +133,7 @@ def _code_products(tile: Tile, operands: Operands) -> list[Value]:
         start = layout.floats + 2 * layout.octets + first // tile.code_run
         sums = [Variable(operands.query_word(start, query).view(np.int32)) for query in range(tile.queries)]
         last = smaller(first + tile.code_run, layout.octets)
-        for word in loop(layout.floats + 2 * first, layout.floats + 2 * last):
+        for word in operands.words(layout.floats + 2 * first, layout.floats + 2 * last, 2 * tile.code_run):
             _accumulate(operands, sums, word, step)
         for total, part in zip(totals, sums, strict=True):
             total.value += isa.add_halves(part.value) if isa.add_halves else part.value
@@ -133,7 +154,7 @@ def column_sums(tile: Tile, operands: Operands) -> list[Value]:
     stop = run * smaller(layout.floats, OCTET) if tile.precision == "float64" else layout.floats
     for first in loop(0, stop, run):
         sums = _zeros(tile, tile.word)
-        for word in loop(first, smaller(first + run, stop)):
+        for word in operands.words(first, smaller(first + run, stop), FLOAT_RUN):
             _accumulate(operands, sums, word, add)
         for total, part in zip(totals, sums, strict=True):
             total.value = formula.merge(total.value, part.value.astype(wide))

@@ -16,22 +16,22 @@ def transfer(
     targets: Int64s,
     factors: Float64s,
     count: Int,
-    first_column: Int,
-    stop_column: Int,
     sums: Float64s,
-    stride: Int,
+    first_column: Int,
+    width: Int,
     *,
     element: Element,
 ) -> Value:
     """Take each row, times its factor, from its source's line of `sums` and add it to its target's.
 
-    Lines are padded to whole octets. Returns the largest magnitude that was moved.
+    A line holds `width` columns, in whole octets. Returns the largest magnitude that was moved.
     """
     peak = zeros(np.float64, OCTET)
     for at in loop(0, count):
         read, upcoming_row = reader(data, element, rows[at], np.float64), rows[smaller(at + _LOOKAHEAD, count - 1)]
-        factor, source, target = factors[at], sums + sources[at] * stride, sums + targets[at] * stride
-        for octet in octets(data.dims, first_column, stop_column):
+        factor = factors[at]
+        source, target = (sums + (lines[at] * width - first_column) for lines in (sources, targets))
+        for octet in octets(data.dims, first_column, first_column + width):
             prefetch(data, element, upcoming_row, octet.first)
             values = read(octet) * factor
             source[octet.first] = (source + octet.first).load(OCTET) - values

@@ -131,9 +131,9 @@ class Value:
         """Combine the lanes, from first to last."""
         return reduce(combine, (self[lane] for lane in range(self.lanes)))
 
-    def least(self) -> Value:
-        """The smallest lane. None may be NaN."""
-        return self[0] if self.lanes == 1 else smaller(*self.split(self.lanes // 2)).least()
+    def fold_halves(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine the lanes in the order that is quickest."""
+        return self[0] if self.lanes == 1 else combine(*self.split(self.lanes // 2)).fold_halves(combine)
 
 
 def constant(number: Any, dtype: DTypeLike, lanes: int = 0) -> Value:

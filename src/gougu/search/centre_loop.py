@@ -27,6 +27,7 @@ _ALLOWANCE = 1 << 17  # a loop returns at the end of the block in which it has s
 
 class Centres(NamedTuple):
     packed: Packed  # group by group
+    floats: Packed  # in their own order, for duels
     panel: int
     group_size: int  # whole panels
     group_of: Ids
@@ -47,6 +48,7 @@ class Workspace(NamedTuple):
     """One thread's. Arrays have a place for each slot of a block."""
 
     tile: int
+    duel: int  # 0 if the rows are not coded
     contest: Contest
     packer: Packer
     rows: Packed  # all of them, or else room for a block
@@ -115,30 +117,45 @@ def _score(
     work.distances[slot], work.leaders[slot] = leader
     work.contest.cutoffs[slot] = min(work.contest.cutoffs[slot], centres.keys.key_above(leader[0]))
     if challenger[1] != _NOBODY:
-        key_below = min(centres.keys.key_above(challenger[0]), 2.0**120) * (1 - 2.0**-20) - 2.0**-118
+        key_below = (
+            min(np.float64(centres.keys.key_above(challenger[0])), np.float64(2.0**120)) * (1 - 2.0**-20) - 2.0**-118
+        )
         _lower_floor(floors[centres.group_of[challenger[1]]], slot, np.float32(key_below))
-
-
-@helper
-def _chain_entries(hits: int, floors: Array, centres: Centres, work: Workspace) -> None:
-    """Link up each slot's entries that are still within its cut-off, with the most promising last."""
-    heads, lows = work.contest.hits
-    for hit in range(hits):
-        slot, first, marks = heads[hit, SLOT], heads[hit, FIRST], heads[hit, MARKS]
-        while marks and first + lowest_bit(marks) < len(centres.group_of):
-            entry, last, marks = hit * centres.panel + lowest_bit(marks), work.last_entries[slot], marks & (marks - 1)
-            if lows[entry] > work.contest.cutoffs[slot]:
-                _lower_floor(floors[first // centres.group_size], slot, lows[entry])
-            elif last != _NOBODY and lows[last] < lows[entry]:
-                work.earlier_entries[entry], work.earlier_entries[last] = work.earlier_entries[last], entry
-            else:
-                work.earlier_entries[entry], work.last_entries[slot] = last, entry
 
 
 @helper
 def _centre_of(entry: int, centres: Centres, work: Workspace) -> int:
     hit = entry // centres.panel
     return centres.packed.ids[work.contest.hits.heads[hit, FIRST] + entry - hit * centres.panel]
+
+
+@helper
+def _enter(entry: int, slot: int, floors: Array, centres: Centres, work: Workspace) -> None:
+    """Link an entry to its slot's others, unless a duel with the last of them rules one out."""
+    last = work.last_entries[slot]
+    work.earlier_entries[entry], work.last_entries[slot] = last, entry
+    if last == _NOBODY or not work.duel:
+        return
+    holder, challenger = _centre_of(last, centres, work), _centre_of(entry, centres, work)
+    query = work.rows, work.contest.positions[slot], work.packer.frame.heavy
+    verdict = call(work.duel, (centres.floats, holder, challenger, query))
+    if verdict:
+        winner, loser, beaten = (last, entry, challenger) if verdict > 0 else (entry, last, holder)
+        work.earlier_entries[winner], work.last_entries[slot] = work.earlier_entries[last], winner
+        _lower_floor(floors[centres.group_of[beaten]], slot, work.contest.hits.lows[loser])
+
+
+@helper
+def _chain_entries(hits: int, floors: Array, centres: Centres, work: Workspace) -> None:
+    heads, lows = work.contest.hits
+    for hit in range(hits):
+        slot, first, marks = heads[hit, SLOT], heads[hit, FIRST], heads[hit, MARKS]
+        while marks and first + lowest_bit(marks) < len(centres.group_of):
+            entry, marks = hit * centres.panel + lowest_bit(marks), marks & (marks - 1)
+            if lows[entry] > work.contest.cutoffs[slot]:
+                _lower_floor(floors[first // centres.group_size], slot, lows[entry])
+            else:
+                _enter(entry, slot, floors, centres, work)
 
 
 @subroutine

@@ -1,13 +1,16 @@
 """Each dense row's nearest centre, under cosine or Euclidean, again and again as the centres move."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from gougu.kernels import contest, isa, pool, routines
+from gougu.kernels.duel import duel
 from gougu.kernels.formulas import Formula
-from gougu.kernels.layout import MOST_CODED_DIMS, OFFSET, TERMS, Packed, Tile
+from gougu.kernels.layout import MOST_CODED_DIMS, OFFSET, TERMS, Packed, Precision, Tile
 from gougu.kernels.rows import Array, Ids
 from gougu.search import screen
 from gougu.search.bound import Geometry
@@ -20,7 +23,7 @@ from gougu.search.tasks import round_up
 
 _MOST_GROUPS = 64
 _HITS_PER_ROW = 12
-_BYTES_BESIDE = 48  # for each row: its label, ceiling and distance, and what Lloyd's loop keeps
+_BYTES_BESIDE = 48  # for each row, and each value of a centre: labels, distances, sums and their like
 _SMALL = 16 << 20  # bytes that are always to spare
 
 
@@ -52,19 +55,29 @@ class _Screen:
     def __init__(self, rows: Array, geometry: Geometry, budget: int, tile: Tile) -> None:
         self.tile = tile
         self.pairs = self.scored = 0
-        self.centres = Side(np.empty((1, rows.shape[1])), geometry, tile, as_queries=False)
+        model, is_coded = np.empty((1, rows.shape[1])), tile.precision == "int8"
+        self._centres = Side(model, geometry, tile, as_queries=False)
+        self._floats = Side(model, geometry, replace(tile, precision="float32"), as_queries=True) if is_coded else None
+        self._duel = routines.address(duel, hides=tile.isa.hides) if is_coded else 0
         self._rows = Side(rows, geometry, tile, as_queries=True)
         self._sweep = routines.address(contest.sweep, hides=tile.isa.hides, tile=tile)
         self.row_bytes = self._rows.row_bytes + 4 * TERMS
         self.keeps = len(rows) * self.row_bytes <= budget
         self._kept = self._rows.pack(rows, np.arange(len(rows)))._replace(ids=EVERY_ROW) if self.keeps else None
 
+    def pack(self, centres: Array, order: Ids) -> tuple[Packed, Packed]:
+        """For the tile, and for duels."""
+        packed = self._centres.pack(centres, order)
+        packed.terms[OFFSET, len(centres) :] = math.inf  # spare lanes are never near
+        return packed, self._floats.pack(centres, np.arange(len(centres))) if self._floats else packed
+
     def workspace(self, size: int) -> Workspace:
         room = _HITS_PER_ROW * size
         hits = contest.Hits(np.empty((room, 3), np.int64), np.empty(room * self.tile.rows, np.float32))
-        places = partial(np.zeros, size + self.tile.queries)
+        places: Callable[[type], Array] = partial(np.zeros, size + self.tile.queries)
         return Workspace(
             self._sweep,
+            self._duel,
             contest.Contest(places(np.int64), places(np.float32), places(np.int64), places(np.float32), hits),
             self._rows.packer(),
             self._kept or self._rows.allocate(places(np.int64)),
@@ -80,14 +93,16 @@ class _Screen:
 
 
 class CentreScan:
-    """Centres are float64 and C-ordered. If the scan is to be `repeated`, it spends memory to save work."""
+    """Centres are float64, C-ordered, and usually `centres` in number.
 
-    def __init__(self, rows: Array, formula: Formula, *, repeated: bool) -> None:
+    If the scan is to be `repeated`, it spends memory to save work."""
+
+    def __init__(self, rows: Array, formula: Formula, centres: int, *, repeated: bool) -> None:
         self._rows, self._formula, dims = rows, formula, rows.shape[1]
-        precision = "int8" if FEWEST_CODED_DIMS <= dims <= MOST_CODED_DIMS else "float32"
-        tile = Tile(isa.in_use(), formula, precision, "bounds", gathered=True)
+        precision: Precision = "int8" if FEWEST_CODED_DIMS <= dims <= MOST_CODED_DIMS else "float32"
+        tile = Tile(isa.in_use().narrowed(centres), formula, precision, "bounds", gathered=True)
         self._geometry = Geometry(np.empty((0, dims)), rows, tile)
-        spare = max(rows.nbytes // 2 - _BYTES_BESIDE * len(rows), _SMALL) * repeated
+        spare = max(rows.nbytes // 2 - _BYTES_BESIDE * (len(rows) + centres * dims) - _SMALL // 2, _SMALL) * repeated
         # Only the first screen keeps its rows, and only if that leaves room for a few floors.
         budgets = {precision: spare - 16 * len(rows)}
         self._screens = Screens(tile, lambda t: _Screen(rows, self._geometry, budgets.get(t.precision, 0), t), 0)
@@ -131,29 +146,25 @@ class CentreScan:
             radii = drifts * (self._geometry.keys.data_scale * math.sqrt(0.5))
         return (radii * (1 + 2.0**-20) + 2.0**-60).astype(np.float32)
 
-    def _pack(self, centres: Array, chosen: _Screen) -> Packed:
-        packed = chosen.centres.pack(centres, self._order)
-        packed.terms[OFFSET, len(centres) :] = math.inf  # spare lanes are never near
-        return packed
-
     def _run(self, centres: Array, radii: Array) -> Ids:
         self._centres, standings, scorer = centres, self._standings, scorer_for(centres, self._rows, self._formula)
         group_of = np.argsort(self._order) // self._group_size
         group_radii = np.maximum.reduceat(radii[self._order], range(0, len(centres), self._group_size))
         moved = self._screens.first.tile.rows, self._group_size, group_of, radii, group_radii, self._geometry.keys
-        packed = {self._screens.first: self._pack(centres, self._screens.first)}
+        packed = {self._screens.first: self._screens.first.pack(centres, self._order)}
         blocks, size = standings.ceilings.shape
 
         def step(part: range) -> list[range]:
             chosen = self._screens.choose()
             if chosen not in packed:
-                packed[chosen] = self._pack(centres, chosen)
+                packed[chosen] = chosen.pack(centres, self._order)
             idle = self._idle.setdefault(chosen, [])
             try:
                 work = idle.pop()
             except IndexError:
                 work = chosen.workspace(size)
-            loop = partial(assign_blocks, standings, Centres(packed[chosen], *moved), work, part.start, part.stop)
+            for_tile, for_duels = packed[chosen]
+            loop = partial(assign_blocks, standings, Centres(for_tile, for_duels, *moved), work, part.start, part.stop)
             (stop, pairs), scored = run_scoring(loop, scorer)
             idle.append(work)
             chosen.pairs += pairs

@@ -25,7 +25,7 @@ class Table(NamedTuple):
     """The centres by column. A pair's key is the centre's offset less their product, times the row's scale."""
 
     postings: SparseRows
-    count: int
+    centres: int
     offsets: Array  # padded with infinity to whole vectors
     rounding: float
     largest_square: float  # NaN if some centre is too large or too small for its products to be trusted
@@ -93,21 +93,29 @@ def _least(keys: Array) -> float:
 
 @kernel
 def _assign(
-    squares: Array, table: Table, keys: Array, labels: Ids, distances: Array, start: int, stop: int, scorer: Scorer
+    data: SparseRows,
+    squares: Array,
+    table: Table,
+    keys: Array,
+    labels: Ids,
+    distances: Array,
+    start: int,
+    stop: int,
+    scorer: Scorer,
 ) -> int:
     """Returns the row to go on from."""
     for row in range(start, stop):
         if scorer.tally[SCORED] >= _ALLOWANCE:
             return row
         own = squares[row]
-        _write_keys(scorer.data, row, 1 / math.sqrt(own) if table.is_cosine and own != 0 else 1.0, table, keys)
+        _write_keys(data, row, 1 / math.sqrt(own) if table.is_cosine and own != 0 else 1.0, table, keys)
         least, size = _least(keys), own + table.largest_square
         if table.is_cosine and (own == 0 or (least == 0 and table.never_negative and size > 0)):
             labels[row], distances[row] = 0, 1  # it shares no column with any centre
             continue
         cutoff = least + table.rounding * (1 + 0 * size if table.is_cosine else size)
         contenders = places = 0
-        for centre in range(table.count):
+        for centre in range(table.centres):
             contenders += not keys[centre] > cutoff
             places += 0 if keys[centre] > cutoff else centre
         if contenders == 1:
@@ -116,7 +124,7 @@ def _assign(
                 labels[row], distances[row] = places, min(loss, 2) if table.is_cosine else math.sqrt(loss)
                 continue
         labels[row] = -1
-        for centre in range(table.count):
+        for centre in range(table.centres):
             if not keys[centre] > cutoff:
                 distance = scorer.distance(centre, row, row)
                 if labels[row] < 0 or distance < distances[row]:
@@ -151,7 +159,9 @@ class SparseCentreScan:
 
         def step(part: range) -> list[range]:
             keys = np.empty(len(table.offsets) + 2 * _LANES)[_LANES:-_LANES]  # on cache lines of its own
-            loop = partial(_assign, self._squares, table, keys, labels, distances, part.start, part.stop)
+            loop = partial(
+                _assign, self._rows.rows, self._squares, table, keys, labels, distances, part.start, part.stop
+            )
             stop, _ = run_scoring(loop, scorer)
             return [range(stop, part.stop)] if stop < part.stop else []
 

@@ -12,6 +12,7 @@ from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import kernel, with_methods
 from gougu.kernels.pool import step_size
 from gougu.kernels.rows import AnyRows, Array, Ids
+from gougu.kernels.sparse import Sparse
 from gougu.search import heap
 from gougu.search.bound import KeyMap
 from gougu.search.plan import AnyScan, scan_for
@@ -28,6 +29,9 @@ class Found(NamedTuple):
     queries: Array
     rows: Array
     distances: Array
+
+
+_NOTHING = Found(np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0))
 
 
 @with_methods
@@ -151,12 +155,17 @@ def within(
         raise _too_many("more than", most, most) from None
 
 
-def within_own_limits(data: AnyRows, queries: AnyRows, limits: Array, formula: Formula) -> Found:
-    """The pairs that meet their query's limit, by row and then by query."""
-    pieces = _collect(scan_for(data, queries, formula), range(len(queries)), len(data), limits, math.inf)
-    found = Found(*map(np.concatenate, zip(Found(*np.empty((2, 0), np.uint32), np.empty(0)), *pieces, strict=True)))
-    order = np.argsort(found.rows.astype(np.int64) * len(queries) + found.queries)
-    return Found(*(column[order] for column in found))
+def within_own_limits(data: AnyRows, queries: AnyRows, asked: Ids, limits: Array, formula: Formula) -> Found:
+    """The pairs that meet their query's limit, by row and then by query. Queries count by their place in `asked`."""
+    part, places = asked, np.zeros(len(queries), np.uint32)
+    if isinstance(queries, Sparse):  # the scan prepares for every query that it is given
+        queries, limits, part = queries[asked], limits[asked], np.arange(len(asked))
+    places[part] = np.arange(len(asked))
+    pieces = _collect(scan_for(data, queries, formula), part, len(data), limits, math.inf)
+    left, right, distances = (np.concatenate(columns) for columns in zip(_NOTHING, *pieces, strict=True))
+    pieces.clear()
+    order = np.argsort(right.astype(np.int64) * len(queries) + left)
+    return Found(places[left[order]], right[order], distances[order])
 
 
 def stream(

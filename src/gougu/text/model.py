@@ -8,6 +8,8 @@ import polars as pl
 
 
 class Model:
+    terms = None  # its dimensions have no names
+
     def __init__(self, name: str) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         try:

@@ -41,6 +41,10 @@ class TfIdf:
         self._rarity = 1 + np.log((1 + len(texts)) / (1 + holders))
         return self._weighted(counts)
 
+    @property
+    def terms(self) -> pl.Series:
+        return self._vocabulary["term"]
+
     def queries(self, texts: pl.Series) -> Any:
         """Terms that no document has are ignored."""
         return self._weighted(self._counts(_terms(texts), len(texts)))
