@@ -18,6 +18,7 @@ SUITES = {
     "Clustering": clustering,
 }
 _SPECIALISTS = "similaripy", "sparse_dot_topn", "superkmeans", "rabitqlib"
+_FOOTPRINT = "Start-up and memory"
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKER = "<!-- Everything below is written by `python3 run.py bench`. -->"
 
@@ -44,15 +45,19 @@ def _section(title: str, header: str, rows: Iterable[str]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 run.py bench", description="Time gougu beside its rivals.")
     parser.add_argument("only", nargs="?", help="run just the rows that match this pattern, and leave the docs alone")
-    only = parser.parse_args().only
-    sections = [_machine()]
+    parser.add_argument("--section", choices=[*SUITES, _FOOTPRINT], help="run and rewrite just this table")
+    given = parser.parse_args()
+    method, _, written = PAGE.read_text(encoding="utf-8").partition(MARKER)
+    tables = {text.partition("\n")[0]: f"## {text.strip()}" for text in written.split("\n## ")[1:]}
     for title, suite in SUITES.items():
-        chosen = [each for each in suite.races() if re.search(only or "", f"{each.work} {each.data}")]
-        sections.append(_section(title, race.HEADER, (each.run() for each in chosen)))
-    if only is None:
-        sections.append(_section("Start-up and memory", footprint.HEADER, footprint.rows()))
-        method = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
-        PAGE.write_text("\n\n".join([method + MARKER, *sections]) + "\n", encoding="utf-8")
+        if given.section in (None, title):
+            chosen = [each for each in suite.races() if re.search(given.only or "", f"{each.work} {each.data}")]
+            tables[title] = _section(title, race.HEADER, (each.run() for each in chosen))
+    if given.only is None:
+        if given.section in (None, _FOOTPRINT):
+            tables[_FOOTPRINT] = _section(_FOOTPRINT, footprint.HEADER, footprint.rows())
+        sections = [tables[title] for title in (*SUITES, _FOOTPRINT) if title in tables]
+        PAGE.write_text("\n\n".join([method + MARKER, _machine(), *sections]) + "\n", encoding="utf-8")
 
 
 main()

@@ -62,7 +62,7 @@ def races() -> Iterator[Race]:
     quick = {"SuperKMeans": _superkmeans, "rabitqlib": _rabitqlib}
     for work, must, aim, settings in [
         ("1,024 clusters, 10 iterations, beside scikit-learn and FAISS", 4, 8, (1024, _TEN, {"FAISS": _faiss})),
-        ("The same, beside SuperKMeans and rabitqlib", 1.3, 2, (1024, _TEN, quick, False)),
+        ("1,024 clusters, 10 iterations, beside SuperKMeans and rabitqlib", 1.3, 2, (1024, _TEN, quick, False)),
         ("20 clusters, 10 iterations", 1.5, 3, (20, _TEN, {})),
         ("100 clusters, default settings", 3, 6, (100, {}, {})),
     ]:

@@ -186,7 +186,8 @@ def test_restarts_keep_the_best():
     rows = blobs(500, 2, 15, 0.05)
     generator = np.random.default_rng(0)
     singles = [gg.KMeans(15, init="random", n_init=1, random_state=generator).fit(rows).inertia_ for _ in range(10)]
-    assert gg.KMeans(15, init="random", random_state=0).fit(rows).inertia_ == min(singles) < max(singles)
+    assert gg.KMeans(15, init="random", random_state=0).fit(rows).inertia_ == pytest.approx(min(singles))
+    assert min(singles) < 0.9 * max(singles)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -1,4 +1,4 @@
-"""Exact vector similarity: measure, search and find duplicates.
+"""Exact vector similarity: measure, search, find duplicates and cluster.
 
 >>> import gougu as gg
 >>> gg.knn([[1, 0], [0, 1], [3, 4]], [0, 2], k=2, metric="cosine").ids.tolist()

@@ -159,7 +159,7 @@ def cluster(
             report = (lambda share, run=run: progress((run + share) / runs)) if progress else lambda share: None
             found = lloyd.lloyd(points, centres, max_iter, settled, report)
             misfit = lloyd.misfit(points, found.distances) if runs > 1 else 0
-            if best is None or misfit < least:
+            if best is None or misfit < least * (1 - 1e-12):  # not just the same clusters in another order
                 best, least = found, misfit
     assert best
     totals, inertia = np.bincount(best.labels, shares, count), _inertia(points, best.distances, weights)

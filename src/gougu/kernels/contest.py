@@ -26,12 +26,16 @@ class Contest(NamedTuple):
     positions: Int64s  # where each slot's query is packed
     cutoffs: Float32s
     listed: Int64s  # the slots that are to meet the panel
-    losers: Float32s  # for each of those, the least lower bound among the rows that were ruled out
     hits: Hits
 
 
-def sweep(rows: Packed, first: Int, queries: Packed, contest: Contest, count: Int, hits: Int, *, tile: Tile) -> Value:
-    """Lower each listed slot's cut-off to its least upper bound, and add its hit. Returns how many hits there are."""
+def sweep(
+    rows: Packed, first: Int, queries: Packed, contest: Contest, count: Int, losers: Float32s, hits: Int, *, tile: Tile
+) -> Value:
+    """Lower each listed slot's cut-off to its least upper bound, and add its hit. Returns how many hits there are.
+
+    A slot's place in `losers` falls to the least lower bound among the rows that are ruled out.
+    """
     found = Variable(hits)
     for start in loop(0, count, tile.queries):
         slots = [contest.listed[smaller(start + query, count - 1)] for query in range(tile.queries)]
@@ -42,14 +46,15 @@ def sweep(rows: Packed, first: Int, queries: Packed, contest: Contest, count: In
         operands = Operands(tile, rows, first, queries, [contest.positions[slot] for slot in slots], upcoming)
         for query, (slot, total) in enumerate(zip(slots, column_sums(tile, operands), strict=True)):
             low = lower_bound(tile, operands, query, total)
-            losers = Variable(low)
+            out = Variable(low)
             with when(((~(low > contest.cutoffs[slot])).bits() > 0) & (start + query < count), rarely=True):
                 high = smaller(upper_bound(operands, query, low), math.inf)
                 cutoff = contest.cutoffs[slot] = smaller(high.fold_halves(smaller), contest.cutoffs[slot])
                 head = contest.hits.heads + found.value * 3
                 head[SLOT], head[FIRST], head[MARKS] = slot, first, (~(low > cutoff)).bits().astype(np.int64)
                 contest.hits.lows[found.value * tile.rows] = low
-                losers.value = where(low > cutoff, low, math.inf)
+                out.value = where(low > cutoff, low, math.inf)
                 found.value += 1
-            contest.losers[start + query] = smaller(losers.value.fold_halves(smaller), contest.losers[start + query])
+            least = where(start + query < count, out.value.fold_halves(smaller), math.inf)
+            losers[slot] = smaller(least, losers[slot])
     return found.value.astype(np.float64)

@@ -19,8 +19,8 @@ from gougu.search.bound import KeyMap
 from gougu.search.panels import Packer
 from gougu.search.scorer import SCORED, Scorer
 
-# These cover float32's rounding of a radius, and the exact routine's.
-_DOWN, _UP = np.float32(1 - 2.0**-21), np.float32(1 + 2.0**-21)
+_UP = np.float32(1 + 2.0**-21)  # covers float32's rounding of a radius, and the exact routine's
+_LARGEST = np.finfo(np.float32).max  # a ceiling that every floor is under, except those of groups that have been met
 _NOBODY = -1
 _ALLOWANCE = 1 << 17  # a loop returns at the end of the block in which it has scored this many pairs
 
@@ -41,7 +41,7 @@ class Standings(NamedTuple):
 
     labels: Ids
     ceilings: Array  # [block][slot]
-    floors: Array  # [block][group][slot]
+    floors: Array  # [block][group][slot], as `kernels.floors` keeps them
 
 
 class Workspace(NamedTuple):
@@ -49,12 +49,17 @@ class Workspace(NamedTuple):
 
     tile: int
     duel: int  # 0 if the rows are not coded
+    loosen: int
+    keep: int
     contest: Contest
     packer: Packer
     rows: Packed  # all of them, or else room for a block
     packs: bool
     unsettled: Ids
-    own_groups: Ids
+    floors: Array  # [group][slot]; infinity where the group is met, and its floor found anew
+    losers: Array  # [group][slot]: the least key that a centre which was ruled out may have
+    last_members: Ids  # for each group, a slot whose centre is in it
+    earlier_members: Ids  # for each slot, another of the same group
     last_entries: Ids  # an entry is a marked lane of a hit
     earlier_entries: Array  # for each entry, the one before it in the same slot
     contested: Ids
@@ -63,18 +68,10 @@ class Workspace(NamedTuple):
 
 
 @helper
-def _loosen(floors: Array, ceilings: Array, labels: Ids, centres: Centres, work: Workspace) -> int:
+def _list_unsettled(kept: Array, ceilings: Array, labels: Ids, centres: Centres, work: Workspace) -> int:
     """Allow for the centres' drift, and list the slots whose label is now in doubt."""
-    lowest = work.contest.losers
-    for slot in range(len(ceilings)):
-        lowest[slot] = math.inf
-    for group in range(len(floors)):
-        line, drift = floors[group], centres.group_drifts[group]
-        for slot in range(len(line)):
-            floor = line[slot] * _DOWN - drift
-            line[slot] = floor = floor if floor > 0 else np.float32(0)
-            lowest[slot] = floor if floor < lowest[slot] else lowest[slot]
-    count = 0
+    count, lowest = 0, work.contest.cutoffs
+    call(work.loosen, (kept, centres.group_drifts, len(kept), len(ceilings), work.floors, lowest))
     for slot in range(len(labels)):
         ceilings[slot] = (ceilings[slot] + centres.drifts[labels[slot]]) * _UP
         work.unsettled[count] = slot
@@ -83,44 +80,42 @@ def _loosen(floors: Array, ceilings: Array, labels: Ids, centres: Centres, work:
 
 
 @helper
-def _list_members(group: int, unsettled: Ids, work: Workspace) -> int:
-    count = 0
-    for slot in unsettled:
-        work.contest.listed[count] = slot
-        count += work.own_groups[slot] == group
+def _list_members(group: int, work: Workspace) -> int:
+    count, slot, work.last_members[group] = 0, work.last_members[group], _NOBODY
+    while slot != _NOBODY:
+        work.contest.listed[count], work.floors[group, slot] = slot, math.inf
+        count, slot = count + 1, work.earlier_members[slot]
     return count
 
 
 @helper
-def _list_doubters(group: int, floors: Array, ceilings: Array, work: Workspace) -> int:
-    count = 0
+def _list_doubters(group: int, ceilings: Array, work: Workspace) -> int:
+    count, floors = 0, work.floors[group]
     for first in range(0, len(floors), 64):
         marks = bits_within(floors, ceilings, np.float32(-math.inf), first)
         while marks:
-            slot = work.contest.listed[count] = first + lowest_bit(marks)
-            count, marks = count + (work.own_groups[slot] != group), marks & (marks - 1)
+            slot = first + lowest_bit(marks)
+            work.contest.listed[count], floors[slot] = slot, math.inf
+            count, marks = count + 1, marks & (marks - 1)
     return count
 
 
 @helper
-def _lower_floor(floors: Array, slot: int, low: np.float32) -> None:
-    floors[slot] = min(floors[slot], math.sqrt(low if low > 0 else np.float32(0)))
+def _rule_out(centre: int, slot: int, low: np.float32, centres: Centres, work: Workspace) -> None:
+    losers = work.losers[centres.group_of[centre]]
+    losers[slot] = low if low < losers[slot] else losers[slot]
 
 
 @helper
-def _score(
-    centre: int, slot: int, row: int, upcoming: int, floors: Array, centres: Centres, work: Workspace, scorer: Scorer
-) -> None:
+def _score(centre: int, slot: int, row: int, upcoming: int, centres: Centres, work: Workspace, scorer: Scorer) -> None:
     leader, challenger = (work.distances[slot], work.leaders[slot]), (scorer.distance(centre, row, upcoming), centre)
     if leader[1] == _NOBODY or challenger < leader:
         leader, challenger = challenger, leader
     work.distances[slot], work.leaders[slot] = leader
     work.contest.cutoffs[slot] = min(work.contest.cutoffs[slot], centres.keys.key_above(leader[0]))
     if challenger[1] != _NOBODY:
-        key_below = (
-            min(np.float64(centres.keys.key_above(challenger[0])), np.float64(2.0**120)) * (1 - 2.0**-20) - 2.0**-118
-        )
-        _lower_floor(floors[centres.group_of[challenger[1]]], slot, np.float32(key_below))
+        key_below = centres.keys.key_above(challenger[0]) * (1 - 2.0**-20) - 2.0**-118
+        _rule_out(challenger[1], slot, np.float32(key_below), centres, work)
 
 
 @helper
@@ -130,7 +125,7 @@ def _centre_of(entry: int, centres: Centres, work: Workspace) -> int:
 
 
 @helper
-def _enter(entry: int, slot: int, floors: Array, centres: Centres, work: Workspace) -> None:
+def _enter(entry: int, slot: int, centres: Centres, work: Workspace) -> None:
     """Link an entry to its slot's others, unless a duel with the last of them rules one out."""
     last = work.last_entries[slot]
     work.earlier_entries[entry], work.last_entries[slot] = last, entry
@@ -142,20 +137,20 @@ def _enter(entry: int, slot: int, floors: Array, centres: Centres, work: Workspa
     if verdict:
         winner, loser, beaten = (last, entry, challenger) if verdict > 0 else (entry, last, holder)
         work.earlier_entries[winner], work.last_entries[slot] = work.earlier_entries[last], winner
-        _lower_floor(floors[centres.group_of[beaten]], slot, work.contest.hits.lows[loser])
+        _rule_out(beaten, slot, work.contest.hits.lows[loser], centres, work)
 
 
 @helper
-def _chain_entries(hits: int, floors: Array, centres: Centres, work: Workspace) -> None:
+def _chain_entries(hits: int, centres: Centres, work: Workspace) -> None:
     heads, lows = work.contest.hits
     for hit in range(hits):
         slot, first, marks = heads[hit, SLOT], heads[hit, FIRST], heads[hit, MARKS]
         while marks and first + lowest_bit(marks) < len(centres.group_of):
             entry, marks = hit * centres.panel + lowest_bit(marks), marks & (marks - 1)
             if lows[entry] > work.contest.cutoffs[slot]:
-                _lower_floor(floors[first // centres.group_size], slot, lows[entry])
+                _rule_out(centres.packed.ids[first + entry - hit * centres.panel], slot, lows[entry], centres, work)
             else:
-                _enter(entry, slot, floors, centres, work)
+                _enter(entry, slot, centres, work)
 
 
 @subroutine
@@ -164,13 +159,12 @@ def _judge(
     is_final: bool,
     first_row: int,
     slots: Ids,
-    floors: Array,
     centres: Centres,
     work: Workspace,
     scorer: Scorer,
 ) -> None:
     """A centre that alone is left within its row's cut-off wins unscored, unless the row may not be finite."""
-    _chain_entries(hits, floors, centres, work)
+    _chain_entries(hits, centres, work)
     lows, count = work.contest.hits.lows, 0
     for slot in slots:
         entry = work.last_entries[slot]
@@ -187,34 +181,30 @@ def _judge(
             entry = work.last_entries[slot]
             centre, work.last_entries[slot] = _centre_of(entry, centres, work), work.earlier_entries[entry]
             if lows[entry] > work.contest.cutoffs[slot]:
-                _lower_floor(floors[centres.group_of[centre]], slot, lows[entry])
+                _rule_out(centre, slot, lows[entry], centres, work)
             else:
-                _score(centre, slot, first_row + slot, upcoming_row, floors, centres, work, scorer)
+                _score(centre, slot, first_row + slot, upcoming_row, centres, work, scorer)
 
 
 @helper
-def _settle(
-    first_row: int, slots: Ids, floors: Array, ceilings: Array, centres: Centres, work: Workspace, scorer: Scorer
-) -> int:
+def _settle(first_row: int, slots: Ids, ceilings: Array, centres: Centres, work: Workspace, scorer: Scorer) -> int:
     """Each row meets its own group first, which brings its ceiling down, and then those still in doubt."""
-    contest, groups, hits, pairs = work.contest, len(floors), 0, 0
+    contest, groups, hits, pairs = work.contest, len(centres.group_drifts), 0, 0
     for turn in range(2 * groups):
         group = turn % groups
         for slot in slots if turn == groups else slots[:0]:
-            ceilings[slot] = math.sqrt(contest.cutoffs[slot]) * _UP
-        line, start = floors[group], group * centres.group_size
-        count = _list_members(group, slots, work) if turn < groups else _list_doubters(group, line, ceilings, work)
-        for at in range(count):
-            line[contest.listed[at]] = contest.losers[at] = math.inf
+            ceilings[slot] = min(math.sqrt(contest.cutoffs[slot]) * _UP, _LARGEST)
+        count = _list_members(group, work) if turn < groups else _list_doubters(group, ceilings, work)
+        start = group * centres.group_size
         for first in range(start, min(start + centres.group_size, len(centres.group_of)), centres.panel):
             if hits + count > len(contest.hits.heads):
-                _judge(hits, False, first_row, slots, floors, centres, work, scorer)
+                _judge(hits, False, first_row, slots, centres, work, scorer)
                 hits = 0
-            hits = as_index(call(work.tile, (centres.packed, first, work.rows, contest, count, hits)))
+            hits = as_index(
+                call(work.tile, (centres.packed, first, work.rows, contest, count, work.losers[group], hits))
+            )
             pairs += count * centres.panel
-        for at in range(count):
-            _lower_floor(line, contest.listed[at], contest.losers[at])
-    _judge(hits, True, first_row, slots, floors, centres, work, scorer)
+    _judge(hits, True, first_row, slots, centres, work, scorer)
     return pairs
 
 
@@ -227,19 +217,21 @@ def assign_blocks(
     for block in range(start, stop):
         if scorer.tally[SCORED] >= _ALLOWANCE:
             return block, pairs
-        first_row, floors, ceilings = block * size, standings.floors[block], standings.ceilings[block]
+        first_row, kept, ceilings = block * size, standings.floors[block], standings.ceilings[block]
         labels = standings.labels[first_row : first_row + size]
-        unsettled = work.unsettled[: _loosen(floors, ceilings, labels, centres, work)]
+        unsettled = work.unsettled[: _list_unsettled(kept, ceilings, labels, centres, work)]
         for at, slot in enumerate(unsettled):
             contest.positions[slot] = at if work.packs else first_row + slot
             contest.cutoffs[slot] = ceilings[slot] * ceilings[slot] * _UP
-            work.own_groups[slot] = centres.group_of[labels[slot]]
+            group = centres.group_of[labels[slot]]
+            work.earlier_members[slot], work.last_members[group] = work.last_members[group], slot
             work.leaders[slot] = work.last_entries[slot] = _NOBODY
             if work.packs:
                 work.rows.ids[at] = first_row + slot
         if work.packs:
             call(packer.routine, (scorer.data, packer.frame, work.rows, 0, len(unsettled), packer.scratch))
-        pairs += _settle(first_row, unsettled, floors, ceilings, centres, work, scorer)
+        pairs += _settle(first_row, unsettled, ceilings, centres, work, scorer)
         for slot in unsettled:
             labels[slot], ceilings[slot] = work.leaders[slot], math.sqrt(contest.cutoffs[slot])
+        call(work.keep, (work.floors, work.losers, kept.size, kept))
     return stop, pairs

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from gougu.kernels import contest, isa, pool, routines
+from gougu.kernels import contest, floors, isa, pool, routines
 from gougu.kernels.duel import duel
 from gougu.kernels.formulas import Formula
 from gougu.kernels.layout import MOST_CODED_DIMS, OFFSET, TERMS, Packed, Precision, Tile
@@ -23,7 +23,7 @@ from gougu.search.tasks import round_up
 
 _MOST_GROUPS = 64
 _HITS_PER_ROW = 12
-_BYTES_BESIDE = 48  # for each row, and each value of a centre: labels, distances, sums and their like
+_BYTES_BESIDE = 36  # for each row, and each value of a centre: labels, distances, sums and their like
 _SMALL = 16 << 20  # bytes that are always to spare
 
 
@@ -33,7 +33,7 @@ def alike_together(centres: Array, members: Ids, size: int) -> Ids:
         points = centres - centres[0]
         points = np.nan_to_num(points / np.abs(points).max()).astype(np.float32)
     # Small clusters move in fits or not at all, and would spoil a group of steady ones.
-    points = np.column_stack([points, np.log1p(members, dtype=np.float32) * math.sqrt(points.var(axis=0).sum())])
+    points = np.column_stack([points, np.log1p(members, dtype=np.float32) * 2 * math.sqrt(points.var(axis=0).sum())])
 
     def arrange(part: Ids) -> list[Ids]:
         if len(part) <= size:
@@ -71,19 +71,24 @@ class _Screen:
         packed.terms[OFFSET, len(centres) :] = math.inf  # spare lanes are never near
         return packed, self._floats.pack(centres, np.arange(len(centres))) if self._floats else packed
 
-    def workspace(self, size: int) -> Workspace:
+    def workspace(self, groups: int, size: int) -> Workspace:
         room = _HITS_PER_ROW * size
         hits = contest.Hits(np.empty((room, 3), np.int64), np.empty(room * self.tile.rows, np.float32))
         places: Callable[[type], Array] = partial(np.zeros, size + self.tile.queries)
         return Workspace(
             self._sweep,
             self._duel,
-            contest.Contest(places(np.int64), places(np.float32), places(np.int64), places(np.float32), hits),
+            routines.address(floors.loosen),
+            routines.address(floors.keep),
+            contest.Contest(places(np.int64), places(np.float32), places(np.int64), hits),
             self._rows.packer(),
             self._kept or self._rows.allocate(places(np.int64)),
             packs=not self.keeps,
             unsettled=places(np.int64),
-            own_groups=places(np.int64),
+            floors=np.empty((groups, size), np.float32),
+            losers=np.full((groups, size), math.inf, np.float32),
+            last_members=np.full(groups, -1),
+            earlier_members=places(np.int64),
             last_entries=places(np.int64),
             earlier_entries=np.empty(len(hits.lows), np.int32),
             contested=places(np.int64),
@@ -101,13 +106,13 @@ class CentreScan:
         self._rows, self._formula, dims = rows, formula, rows.shape[1]
         precision: Precision = "int8" if FEWEST_CODED_DIMS <= dims <= MOST_CODED_DIMS else "float32"
         tile = Tile(isa.in_use().narrowed(centres), formula, precision, "bounds", gathered=True)
-        self._geometry = Geometry(np.empty((0, dims)), rows, tile)
-        spare = max(rows.nbytes // 2 - _BYTES_BESIDE * (len(rows) + centres * dims) - _SMALL // 2, _SMALL) * repeated
+        self._geometry = geometry = Geometry(np.empty((0, dims)), rows, tile)
+        spare = max(rows.nbytes // 2 - _BYTES_BESIDE * (len(rows) + centres * dims) - _SMALL // 5, _SMALL) * repeated
         # Only the first screen keeps its rows, and only if that leaves room for a few floors.
         budgets = {precision: spare - 16 * len(rows)}
-        self._screens = Screens(tile, lambda t: _Screen(rows, self._geometry, budgets.get(t.precision, 0), t), 0)
+        self._screens = Screens(tile, lambda t: _Screen(rows, geometry, budgets.get(t.precision, 0), t), 0)
         first = self._screens.first
-        self._most_groups = min(max((spare // len(rows) - first.keeps * first.row_bytes) // 4, 1), _MOST_GROUPS)
+        self._most_groups = min(max((spare // len(rows) - first.keeps * first.row_bytes) // 2, 1), _MOST_GROUPS)
         self._zeros = zero_rows(rows) if formula.family == "cosine" else EVERY_ROW
         self._idle: dict[_Screen, list[Workspace]] = {}
 
@@ -119,19 +124,20 @@ class CentreScan:
         size = round_up(max(int(size), 1), 64)
         ceilings = np.full((-(-count // size), size), math.inf, np.float32)
         ceilings.flat[count:] = ceilings.flat[self._zeros] = -math.inf  # a zero row ties with every centre
-        self._standings = Standings(np.zeros(count, np.int64), ceilings, np.zeros_like(ceilings)[:, None].copy())
+        self._standings = Standings(np.zeros(count, np.int64), ceilings, np.zeros((len(ceilings), 1, size), np.uint16))
         self._order, self._group_size = np.arange(len(centres)), round_up(len(centres), first.tile.rows)
         self._idle.clear()
         return self._run(centres, np.zeros(len(centres), np.float32))
 
     def reassign(self, centres: Array, drifts: Array) -> Ids:
         """As `assign`, for the last call's centres once they have moved by these distances."""
-        labels, _, floors = self._standings
+        labels, _, kept = self._standings
         size = round_up(-(-len(centres) // self._most_groups), self._screens.first.tile.rows)
         if size < self._group_size:  # groups are formed now, since starts say little about where centres end up
             self._order = alike_together(centres, np.bincount(labels, minlength=len(centres)), size)
             self._group_size = size
-            self._standings = self._standings._replace(floors=floors.repeat(-(-len(centres) // size), axis=1))
+            self._idle.clear()
+            self._standings = self._standings._replace(floors=kept.repeat(-(-len(centres) // size), axis=1))
         return self._run(centres, self._radii(drifts))
 
     def distances(self) -> Array:
@@ -152,7 +158,7 @@ class CentreScan:
         group_radii = np.maximum.reduceat(radii[self._order], range(0, len(centres), self._group_size))
         moved = self._screens.first.tile.rows, self._group_size, group_of, radii, group_radii, self._geometry.keys
         packed = {self._screens.first: self._screens.first.pack(centres, self._order)}
-        blocks, size = standings.ceilings.shape
+        blocks, groups, size = standings.floors.shape
 
         def step(part: range) -> list[range]:
             chosen = self._screens.choose()
@@ -162,7 +168,7 @@ class CentreScan:
             try:
                 work = idle.pop()
             except IndexError:
-                work = chosen.workspace(size)
+                work = chosen.workspace(groups, size)
             for_tile, for_duels = packed[chosen]
             loop = partial(assign_blocks, standings, Centres(for_tile, for_duels, *moved), work, part.start, part.stop)
             (stop, pairs), scored = run_scoring(loop, scorer)
