@@ -170,6 +170,11 @@ def test_latin_1_keeps_its_accents():
     assert read("a.csv", "id,x\nRené,1\n0042,2\n".encode("latin-1")).ids.tolist() == ["René", "0042"]
 
 
+def test_a_few_accents_in_utf_8_are_not_taken_for_chinese():
+    table = "id,name,age,income\n1,Reë Sénö-Riçlügé,30.5,52000\n2,bo,31,90000\n3,cy,70,52001\n4,di,30,52500\n"
+    assert read("a.csv", table).columns["name"][0] == "Reë Sénö-Riçlügé"
+
+
 def test_a_header_is_not_a_row_and_a_row_is_not_a_header():
     assert read("a.csv", "who,what,stars\n1,2,3\n").vectors.tolist() == [[1, 2, 3]]
     assert read("a.csv", "0,1,2\n3,4,5\n").vectors.tolist() == [[0, 1, 2], [3, 4, 5]]

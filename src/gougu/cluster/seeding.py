@@ -7,6 +7,7 @@ it was drawn is turned away with that chance, so those that stand are drawn exac
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,26 +33,27 @@ def at_random(points: Points[Form], count: int, random: np.random.Generator) -> 
     return np.sort(np.argpartition(arrivals, count - 1)[:count])
 
 
+class Jury(NamedTuple):
+    seats: Ids  # how often each juror was drawn
+    left: Array  # the share of its loss that remains
+    # For each candidate, the jurors that it is nearer to, and the share of their loss that it would leave.
+    starts: Ids
+    jurors: Array
+    offers: Array
+
+
 @kernel
-def _choose(
-    candidates: Ids,
-    chances: Array,
-    starts: Ids,
-    jurors: Array,
-    offers: Array,
-    seats: Ids,
-    left: Array,
-    trials: int,
-    chosen: Ids,
-) -> int:
-    """Candidates are jurors too. `left` is the share of each juror's loss that remains, and an offer is another."""
+def _choose(candidates: Ids, chances: Array, due_seats: Array, jury: Jury, trials: int, chosen: Ids) -> int:
+    """Candidates are jurors too, but count for themselves only as often as they were due to be drawn."""
+    seats, left, starts, jurors, offers = jury
     count, tried, best, most = 0, 0, 0, -1.0
     for at, candidate in enumerate(candidates):
         if chances[at] >= left[candidate]:
             continue
         saving = 0.0
         for pair in range(starts[at], starts[at + 1]):
-            saving += seats[jurors[pair]] * max(left[jurors[pair]] - offers[pair], 0.0)
+            juror = jurors[pair]
+            saving += (due_seats[at] if juror == candidate else seats[juror]) * max(left[juror] - offers[pair], 0.0)
         best, most, tried = at if saving > most else best, max(saving, most), tried + 1
         if tried == trials:
             for pair in range(starts[best], starts[best + 1]):
@@ -73,14 +75,14 @@ def _round(
         raise OverflowError
     asked = trials * (wanted + wanted // 4 + 1)
     size = max(_FEWEST_JURORS, min(_JURORS_PER_CENTRE * (had + wanted), len(distances) // 10))
-    draws = _draw(points.votes * points.losses(reach / farthest), max(size, asked), random)
+    masses = points.votes * points.losses(reach / farthest)
+    draws = _draw(masses, max(size, asked), random)
     rows, places, seats = np.unique(draws, return_inverse=True, return_counts=True)
-    limits = distances[rows]
     found = within_own_limits(points.rows[draws[:asked]], points.rows, rows, distances, points.formula)
-    starts = np.searchsorted(found.rows, np.arange(asked + 1))
-    offers, chosen = points.losses(found.distances / limits[found.queries]), np.empty(wanted, np.int64)
-    jury = found.queries, offers, seats, np.ones(len(rows))
-    return rows[chosen[: _choose(places[:asked], random.random(asked), starts, *jury, trials, chosen)]]
+    offers = points.losses(found.distances / distances[rows][found.queries])
+    jury = Jury(seats, np.ones(len(rows)), np.searchsorted(found.rows, np.arange(asked + 1)), found.queries, offers)
+    due_seats, chosen = masses[draws[:asked]] * (len(draws) / masses.sum()), np.empty(wanted, np.int64)
+    return rows[chosen[: _choose(places[:asked], random.random(asked), due_seats, jury, trials, chosen)]]
 
 
 def plus_plus(points: Points[Form], count: int, random: np.random.Generator) -> Ids:

@@ -31,7 +31,9 @@ _CELLS_AT_ONCE = 1 << 22
 
 
 def _decoded(path: Path) -> str:
-    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
+    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    # Other encodings are almost never valid UTF-8, but a few accents in UTF-8 can look better as Chinese.
+    match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
     if match is None:
         raise ValueError("it is not text in UTF-8, UTF-16, GBK or Windows-1252; save it as UTF-8")
     # UTF-8 with one bad byte passes for another encoding, and every character would come out wrong.
