@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from gougu.api.index import Index
     from gougu.api.kmeans import KMeans
     from gougu.api.measure import (
         cosine_to_euclidean,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from gougu.space.metrics import Metric, minkowski
 
 __all__ = [
+    "Index",
     "KMeans",
     "Metric",
     "Neighbors",
@@ -49,15 +51,16 @@ __all__ = [
 ]
 
 # Importing the compiler takes half a second, so each name is imported when it is first used.
-_HOMES = "space.metrics", "api.space", "api.measure", "api.search", "api.quantiles", "files.vectors"
-_SLOW_HOMES = {"KMeans": "api.kmeans"}
+_HOMES = "space.metrics", "api.space", "api.measure", "api.search", "api.quantiles"
+_FAR_HOMES = {"Index": "api.index", "KMeans": "api.kmeans", "Vectors": "files.vectors", "read_vectors": "files.vectors"}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'gougu' has no attribute {name!r}")
-        modules = (import_module(f"gougu.{home}") for home in ([_SLOW_HOMES[name]] if name in _SLOW_HOMES else _HOMES))
+        homes = [_FAR_HOMES[name]] if name in _FAR_HOMES else _HOMES
+        modules = (import_module(f"gougu.{home}") for home in homes)
         globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
         return globals()[name]
 

@@ -1,6 +1,7 @@
 """What searches return."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 class Neighbors:
     """A line for each query, nearest first, with ties in row order. Each array is (queries, k), or (k,)."""
 
-    ids: NDArray[np.int64]
+    ids: NDArray[Any]  # row numbers, or an index's own ids
     distances: NDArray[np.float64]
     similarities: NDArray[np.float64]
 
@@ -20,7 +21,7 @@ class Pairs:
     """An entry for each pair: by `left`, then nearest first, with ties in row order."""
 
     left: NDArray[np.int64]  # the query
-    right: NDArray[np.int64]  # the row of the data
+    right: NDArray[Any]  # the row of the data, or an index's own id
     distances: NDArray[np.float64]
     similarities: NDArray[np.float64]
 

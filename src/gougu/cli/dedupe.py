@@ -28,8 +28,8 @@ def dedupe(
     from gougu.cli.job import load
     from gougu.cli.output import columns_of, deliver, ids_of, measures, side_by_side
     from gougu.files import saving
-    from gougu.files.destination import replacing
     from gougu.files.tables import WRITERS
+    from gougu.storage.atomic import replacing
 
     job = load(data, None, reading, measuring, [(output, [*WRITERS, *saving.WRITERS]), (dropped, WRITERS)])
     rows = job.data

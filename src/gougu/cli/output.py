@@ -8,10 +8,10 @@ import polars as pl
 
 from gougu.cli import console
 from gougu.files import tables
-from gougu.files.destination import replacing
 from gougu.files.grid import unique
 from gougu.files.vectors import Vectors
 from gougu.kernels.rows import Array, Ids
+from gougu.storage.atomic import replacing
 
 _SHOWN_ROWS, _SHOWN_COLUMNS = 50, 10
 

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from gougu.cli.histogram import binned
-from gougu.files.destination import replacing
 from gougu.kernels.rows import Array, Ids
+from gougu.storage.atomic import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,10 +8,10 @@ from gougu.cluster.points import Points
 from gougu.kernels import pool, routines
 from gougu.kernels.formulas import Formula
 from gougu.kernels.intrinsics import run_routine
+from gougu.kernels.memory import aligned
 from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of
 from gougu.kernels.transfer import transfer
 from gougu.search.centres import CentreScan
-from gougu.search.panels import aligned
 from gougu.search.scorer import norms
 from gougu.search.tasks import round_up
 from gougu.search.unit import unit_rows

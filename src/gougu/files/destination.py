@@ -1,11 +1,8 @@
-"""Files that appear whole or not at all, and never in place of an input."""
+"""Where a command may write: never in place of an input."""
 
 import os
-import uuid
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 
 def check_destinations(outputs: Iterable[tuple[Path | None, Collection[str]]], inputs: Collection[Path]) -> None:
@@ -23,20 +20,3 @@ def check_destinations(outputs: Iterable[tuple[Path | None, Collection[str]]], i
         if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
             raise ValueError(f"cannot write {path}; name a file in a folder that exists and can be written to")
         taken.add(path.resolve())
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole, and otherwise leaves no trace."""
-    path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.gougu")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

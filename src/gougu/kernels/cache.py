@@ -19,7 +19,7 @@ import platformdirs
 
 logger = logging.getLogger("gougu.compile")
 
-_COMPILED_LAYERS = "kernels", "space", "search", "cluster"
+_COMPILED_LAYERS = "kernels", "space", "search", "cluster", "kinds"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

@@ -59,6 +59,14 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @_intrinsic
+def count_bits(_: Any, word: Any) -> Any:
+    def emit(context: Any, code: Any, signature: Any, values: Any) -> Any:
+        return code.ctpop(values[0])
+
+    return types.int64(word), emit
+
+
+@_intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c in float64, rounded once, as the exact routine does it."""
 

@@ -77,6 +77,11 @@ def subroutine(function: Function) -> Function:
     return _for_kernels_only(function, inline=False)
 
 
+def view(function: Function) -> Function:
+    """As `helper`, for a function that returns part of an array, which Numba allows only once it is inlined."""
+    return cast(Function, njit(inline="always", **_OPTIONS)(function))
+
+
 _methods: dict[str, dict[type, Callable[..., Any]]] = {}
 
 

@@ -2,7 +2,7 @@
 
 A *panel* holds `width` rows side by side, so that one vector load takes the same word from each:
 
-    panel[word][lane]:  floats ... | 8-bit codes, four to a word ... | a starting sum for each run of codes
+    panel[word][lane]:  floats ... | 8-bit codes, four to a word ... | in a query, a starting sum for each run of codes
 
 An 8-bit panel has codes for all columns, and floats for the few heavy ones, whose codes are zero. Other panels
 have floats alone. Rows are packed `Tile.rows` to a panel, and queries `Tile.query_width`.
@@ -96,10 +96,10 @@ class Layout(NamedTuple):
     words: Int
 
 
-def layout_for(tile: Tile, dims: int, heavy_columns: int) -> Layout:
+def layout_for(tile: Tile, dims: int, heavy_columns: int, as_queries: bool = True) -> Layout:
     octets = -(-dims // OCTET)
     if tile.precision == "int8":
-        return Layout(heavy_columns, octets, heavy_columns + 2 * octets - (-octets // tile.code_run))
+        return Layout(heavy_columns, octets, heavy_columns + 2 * octets + as_queries * -(-octets // tile.code_run))
     return Layout(dims, 0, octets * OCTET)
 
 

@@ -11,6 +11,12 @@ from gougu.kernels.rows import Array
 _HUGE_PAGE = 1 << 21
 
 
+def aligned(size: int) -> Array:
+    """Bytes that begin a cache line."""
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size]
+
+
 def on_huge_pages(*arrays: Array) -> list[Array]:
     """Copies of 1-D arrays in a block for which NumPy asks Linux for huge pages, which spare TLB misses."""
     starts = np.cumsum([0, *(-(-array.nbytes // 64) * 64 for array in arrays)])

@@ -75,17 +75,17 @@ class Operands:
         row: Value,
         queries: Packed,
         positions: list[Value],
-        upcoming: Sequence[Value] = (),
+        upcoming: Sequence[Pointer] = (),
     ) -> None:
-        self.layout, self._tile = block.layout, tile
+        self.layout, self._tile = queries.layout, tile
         self._block, self._row, self._queries, self._positions = block, row, queries, positions
-        self._row_words: Pointer = block.panels.cast(tile.word) + row * self.layout.words
+        self._row_words: Pointer = block.panels.cast(tile.word) + row * block.layout.words
         panels = [queries.panels.cast(tile.word) + position * self.layout.words for position in positions]
         self._query_words: list[Pointer] = panels if tile.gathered else [panels[0] + at for at in range(len(panels))]
-        self._upcoming = [queries.panels.cast(tile.word) + position * self.layout.words for position in upcoming]
+        self._upcoming = upcoming  # each is a row's worth of words
 
     def words(self, start: Value, stop: Value, most: int) -> Iterator[Value]:
-        """Emit a loop over `most` words or fewer. It fetches the next gathered queries, which no CPU could foresee."""
+        """Emit a loop over `most` words or fewer. It fetches the same words of what is upcoming."""
         if not self._upcoming:
             yield from loop(start, stop)
             return

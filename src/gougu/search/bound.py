@@ -66,7 +66,7 @@ def _typical(sizes: Array) -> float:
     return float(nonzero[len(nonzero) // 2]) if len(nonzero) else 1.0
 
 
-class _Placement(NamedTuple):
+class Placement(NamedTuple):
     scale: float
     centre: Array  # float64, but exact in the working type
     heavy: Ids
@@ -92,7 +92,7 @@ def _scale(sample: Array, working: np.dtype[np.floating], by_spread: bool) -> fl
 
 
 @np.errstate(all="ignore")
-def _place(sample: Array, scale: float, working: np.dtype[np.floating], unit: bool) -> _Placement:
+def _place(sample: Array, scale: float, working: np.dtype[np.floating], unit: bool) -> Placement:
     """Centre on the mean of the rows that lie near the median, so that no outlier moves the centre."""
     if unit:
         peaks = np.abs(sample).max(axis=1, keepdims=True)
@@ -103,7 +103,7 @@ def _place(sample: Array, scale: float, working: np.dtype[np.floating], unit: bo
     gaps = np.abs(sample - np.sort(sample, axis=0)[len(sample) // 2]).max(axis=1)
     sample = sample[gaps <= 8 * _typical(gaps)]
     centre = sample.mean(axis=0)
-    return _Placement(scale, centre.astype(working).astype(np.float64), _heavy_columns(sample - centre))
+    return Placement(scale, centre.astype(working).astype(np.float64), _heavy_columns(sample - centre))
 
 
 def _heavy_columns(centred: Array) -> Ids:
@@ -123,33 +123,37 @@ def _norm(vector: Array) -> float:
     return math.sqrt(_dot(vector, vector))
 
 
-class Geometry:
-    """Both sides' frames, and the map from distances to keys. It is the same for every precision."""
+def place(rows: Array, tile: Tile, working: np.dtype[np.floating]) -> Placement:
+    origin = np.zeros(rows.shape[1])
+    if tile.precision == "float64" or tile.in_place:
+        return Placement(1.0, origin, EVERY_ROW)
+    sample, unit = _sample(rows), tile.formula.family == "cosine"
+    # A matrix is centred only where it would otherwise cancel, so that zeros and whole numbers stay exact.
+    centred = tile.output == "bounds" or tile.formula.p == 2
+    scale = _scale(sample, working, by_spread=centred and not unit)
+    return _place(sample, scale, working, unit) if centred else Placement(scale, origin, EVERY_ROW)
 
-    def __init__(self, queries: Array, data: Array, tile: Tile) -> None:
+
+class Geometry:
+    """Both sides' frames, and the map from distances to keys. It is the same for every precision.
+
+    Rows that are packed before their queries are known come with a `placement`, which then serves both sides.
+    """
+
+    def __init__(self, queries: Array, data: Array, tile: Tile, placement: Placement | None = None) -> None:
         self._tile, self._dims = tile, data.shape[1]
         self._types = working_type(queries), working_type(data)
         # Under dot each side has a frame of its own. Otherwise they share one, which both types can hold.
         self._shared = tile.formula.family != "dot"
         self._data_type = min(self._types, key=lambda dtype: dtype.itemsize) if self._shared else self._types[1]
-        self._rows = self._placement(data, self._data_type)
-        self._asked = self._rows if self._shared else self._placement(queries, self._types[0])
+        self._rows = placement or place(data, tile, self._data_type)
+        self._asked = self._rows if self._shared or placement else place(queries, tile, self._types[0])
         self.units = 1 / self._asked.scale, 1 / self._rows.scale
         if tile.formula.family == "dot":
             self.keys = KeyMap(self._asked.scale, self._rows.scale, _dot(self._asked.centre, self._rows.centre))
         else:
             scale = 1.0 if tile.formula.family == "cosine" else self._rows.scale
             self.keys = KeyMap(1.0, scale, 0.0, 2.0 if tile.formula.p == 2 else 1.0)
-
-    def _placement(self, rows: Array, working: np.dtype[np.floating]) -> _Placement:
-        tile, origin = self._tile, np.zeros(self._dims)
-        if tile.precision == "float64" or tile.in_place:
-            return _Placement(1.0, origin, EVERY_ROW)
-        sample, unit = _sample(rows), tile.formula.family == "cosine"
-        # A matrix is centred only where it would otherwise cancel, so that zeros and whole numbers stay exact.
-        centred = tile.output == "bounds" or tile.formula.p == 2
-        scale = _scale(sample, working, by_spread=centred and not unit)
-        return _place(sample, scale, working, unit) if centred else _Placement(scale, origin, EVERY_ROW)
 
     def around(self, data: Array, region: Ids) -> "Geometry":
         """A geometry with the same keys, centred on these rows."""
@@ -175,7 +179,7 @@ class Geometry:
             self._slack(tile.formula, floats, own, other, bias) if tile.output == "bounds" else Slack(),
         )
 
-    def _slack(self, formula: Formula, floats: int, own: _Placement, other: _Placement, bias: float) -> Slack:
+    def _slack(self, formula: Formula, floats: int, own: Placement, other: Placement, bias: float) -> Slack:
         dims = self._dims
         exact = (dims + 8) * 2.0**-52  # the exact routine's own rounding
         # A sum in runs, then fewer than 64 roundings that do not depend on the dimension.

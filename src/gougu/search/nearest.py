@@ -25,7 +25,7 @@ from gougu.search.plan import AnyScan, scan_for
 from gougu.search.scan import FEWEST_CODED_DIMS, Progress, memory_budget
 from gougu.search.scorer import EVERY_ROW, Scorer, run_scoring, zero_rows
 
-_NOBODY = np.iinfo(np.int64).max
+NOBODY = np.iinfo(np.int64).max
 _CEILINGS, _WAITING = 0, 1
 # Nanoseconds lost for each neighbour when a query's lines go back and forth between cores.
 _SHARING_COST = 3000
@@ -140,7 +140,7 @@ def _bytes_per_query(k: int, room: int) -> int:
     return 9 + (8 + 4 * _ceilings(k) + 8 * room if room else 0)
 
 
-def _collector(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int) -> Nearest:
+def collector_for(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int) -> Nearest:
     count, k = len(part), ids.shape[1]
     return Nearest(
         part.start,
@@ -155,6 +155,11 @@ def _collector(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int)
         waiting=np.empty((count, room), np.uint32),
         counts=np.zeros((count, 2 if room else 0), np.int32),
     )
+
+
+def waiting_room(data: Array, k: int) -> int:
+    """Short rows are scored faster than they are kept waiting."""
+    return min(4 * k + 128, len(data) + 1) if data.shape[1] >= FEWEST_CODED_DIMS else 0
 
 
 def _room_for_all(data: Array, k: int, wanted: int, budget: int) -> int | None:
@@ -172,16 +177,18 @@ def _tied_with_every_row(queries: Array, formula: Formula) -> Ids:
 
 
 def nearest(
-    data: AnyRows, queries: AnyRows | None, k: int, formula: Formula, progress: Progress | None
+    data: AnyRows, queries: AnyRows | None, k: int, formula: Formula, progress: Progress | None, among: Ids = EVERY_ROW
 ) -> tuple[Ids, Array]:
-    """Ids and distances, nearest first. There must be at least k rows that a query may match."""
+    """Ids and distances, nearest first. There must be at least k rows that a query may match.
+
+    Given queries, the search can be kept `among` some rows, which are listed in rising order.
+    """
     asked, itself = data if queries is None else queries, queries is None
     count, budget = len(asked), memory_budget(data) * 3 // 4
-    room, subset, shared_room = 0, EVERY_ROW, None
+    room, subset, shared_room = 0, among, None
     if not isinstance(data, Sparse):
-        # Short rows are scored faster than they are kept waiting.
-        room = min(4 * k + 128, len(data) + 1) if data.shape[1] >= FEWEST_CODED_DIMS else 0
-        subset = copies.without_crowds(data, k + itself) if count >= 64 else EVERY_ROW
+        room = waiting_room(data, k)
+        subset = copies.without_crowds(data, k + itself) if count >= 64 and not len(among) else among
         shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
 
     if shared_room is None:
@@ -192,26 +199,32 @@ def nearest(
         scan = scan_for(data, None, formula, skip_diagonal=True, mutual=True, progress=progress)
         room, size = shared_room * scan.has_bounds, count
 
-    distances, ids = np.full((count, k), math.inf), np.full((count, k), _NOBODY)
+    distances, ids = np.full((count, k), math.inf), np.full((count, k), NOBODY)
     for start in range(0, count, size):
         part = range(start, min(start + size, count))
         tied = EVERY_ROW if isinstance(asked, Sparse) else _tied_with_every_row(asked[start : part.stop], formula)
-        _search(scan, part, tied, _collector(part, scan.keys, distances, ids, room))
+        _search(scan, part, tied, collector_for(part, scan.keys, distances, ids, room))
         if len(tied):
-            first_rows, tied = np.arange(k), tied + start
+            first_rows, tied = among[:k] if len(among) else np.arange(k), tied + start
             ids[tied] = first_rows + (first_rows >= tied[:, None]) * itself
             distances[tied] = 1 if formula.family == "cosine" else 0
     return ids, distances
 
 
 def _search(scan: AnyScan, part: range, settled: Ids, collector: Nearest) -> None:
-    k, waits = collector.ids.shape[1], collector.waiting.shape[1] > 0
+    k = collector.ids.shape[1]
     collector.cutoffs[settled] = -math.inf
     scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * k, k=k)
+    finish(collector, scan.scorer, scan.scoring_cost)
 
-    def finish(start: int, stop: int) -> None:
-        run_scoring(partial(_finish, collector, start, stop), scan.scorer)
 
-    pool.run_in_slices(finish, len(part), step_size(len(part), k * (40 + 4 * scan.scoring_cost * waits)))
-    for slot in range(len(part) if k > heap.LONG else 0):
+def finish(collector: Nearest, scorer: Scorer, scoring_cost: float) -> None:
+    """Score the rows that still wait, and put each query's line in order."""
+    (count, k), waits = collector.ids.shape, collector.waiting.shape[1] > 0
+
+    def step(start: int, stop: int) -> None:
+        run_scoring(partial(_finish, collector, start, stop), scorer)
+
+    pool.run_in_slices(step, count, step_size(count, k * (40 + 4 * scoring_cost * waits)))
+    for slot in range(count if k > heap.LONG else 0):
         heap.sort_long_heap(collector.distances[slot], collector.ids[slot])

@@ -7,6 +7,7 @@ import numpy as np
 from gougu.kernels import packing, pool, routines
 from gougu.kernels.intrinsics import run_routine
 from gougu.kernels.layout import TERMS, Frame, Packed, Tile, layout_for
+from gougu.kernels.memory import aligned
 from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of
 from gougu.search.bound import Geometry
 from gougu.search.tasks import round_up
@@ -17,15 +18,9 @@ def packing_cost(dims: int) -> float:
     return 3 + 0.4 * dims
 
 
-def panel_bytes(tile: Tile, dims: int, heavy_columns: int = 0) -> int:
-    """What one row takes in a panel."""
-    return int(layout_for(tile, dims, heavy_columns).words * tile.word.itemsize)
-
-
-def aligned(size: int) -> Array:
-    """Bytes that begin a cache line."""
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size]
+def panel_bytes(tile: Tile, dims: int) -> int:
+    """What one query takes in a panel."""
+    return int(layout_for(tile, dims, 0).words * tile.word.itemsize)
 
 
 class Packer(NamedTuple):
@@ -41,22 +36,22 @@ class Side:
 
     def __init__(self, model: Array, geometry: Geometry, tile: Tile, *, as_queries: bool) -> None:
         self._tile, self._as_queries, self._dims = tile, as_queries, model.shape[1]
-        self._layout = layout_for(tile, self._dims, len(geometry.heavy))
-        self.row_bytes = panel_bytes(tile, self._dims, len(geometry.heavy))
+        self.layout = layout_for(tile, self._dims, len(geometry.heavy), as_queries)
+        self.row_bytes = int(self.layout.words * tile.word.itemsize)
         self._frame = geometry.frame(tile, model, for_queries=as_queries)
         self._routine = routines.address(
             packing.pack, hides=tile.isa.hides, tile=tile, element=Element.of(model), as_queries=as_queries
         )
 
     def packer(self) -> Packer:
-        return Packer(self._routine, self._frame, aligned(self._layout.octets * OCTET * OCTET * 4))
+        return Packer(self._routine, self._frame, aligned(self.layout.octets * OCTET * OCTET * 4))
 
     def allocate(self, ids: Ids) -> Packed:
         tile, capacity = self._tile, round_up(len(ids) + OCTET, 64)
         in_panels = self._as_queries or not tile.in_place
         panel_rows = round_up(len(ids), max(tile.rows, OCTET)) + OCTET if in_panels else 0
         terms = np.zeros((TERMS, capacity * tile.word.itemsize // 4), np.float32)
-        return Packed(aligned(panel_rows * self.row_bytes), terms, ids, capacity, self._layout)
+        return Packed(aligned(panel_rows * self.row_bytes), terms, ids, capacity, self.layout)
 
     def pack(self, rows: Array, ids: Ids) -> Packed:
         packed, source, tile = self.allocate(ids), rows_of(rows), self._tile

@@ -13,12 +13,13 @@ import numpy as np
 
 from gougu.kernels import in_place, routines, tiles
 from gougu.kernels.layout import Tile
+from gougu.kernels.memory import aligned
 from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of
 from gougu.kernels.tiles import Entries, Strip
 from gougu.search import loops
 from gougu.search.bound import Geometry
 from gougu.search.loops import Collector, Pairing, Workspace
-from gougu.search.panels import Side, aligned, packing_cost
+from gougu.search.panels import Side, packing_cost
 from gougu.search.scorer import Scorer
 from gougu.search.tasks import Grain, Stop, Task, round_up
 

@@ -41,7 +41,7 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def _scattered(starts: range) -> list[int]:
+def scattered(starts: range) -> list[int]:
     """The order of a binary subdivision. Rows sorted worst first would otherwise each beat all before them."""
     return [starts[index] for index in sorted(range(len(starts)), key=lambda index: f"{index:b}"[::-1])]
 
@@ -57,7 +57,7 @@ def queues(rows: range, queries: int, grain: Grain, sharing_cost: float) -> Iter
     slices = max(1, min(grain.rows, len(rows)) * queries // (owners * step_pairs))
     query_step = round_up(-(-queries // (owners * slices)), grain.queries)
     row_step = round_up(-(-step_pairs // min(query_step, queries)), grain.rows)
-    row_starts = _scattered(rows[::row_step])
+    row_starts = scattered(rows[::row_step])
     for own in range(0, queries, query_step * slices):
         turn = len(row_starts) * own // queries  # so that no two threads are at the same rows
         yield [

@@ -17,7 +17,7 @@ from gougu.search import heap
 from gougu.search.bound import KeyMap
 from gougu.search.plan import AnyScan, scan_for
 from gougu.search.scan import Progress
-from gougu.search.scorer import Scorer, paired
+from gougu.search.scorer import EVERY_ROW, Scorer, paired
 
 _BYTES_PER_PAIR = 48  # as found, and again in order
 _ALWAYS_FITS = 1 << 20  # so few pairs are not worth asking how much memory is free
@@ -142,13 +142,19 @@ def _collect(scan: AnyScan, part: range | Ids, rows: int, limit: float | Array, 
 
 
 def within(
-    data: AnyRows, queries: AnyRows | None, limit: float, formula: Formula, progress: Progress | None
+    data: AnyRows,
+    queries: AnyRows | None,
+    limit: float,
+    formula: Formula,
+    progress: Progress | None,
+    among: Ids = EVERY_ROW,
 ) -> tuple[Ids, Ids, Array]:
     """Queries, rows and distances."""
     asked = range(len(data if queries is None else queries))
     most = max(memory.available() // _BYTES_PER_PAIR, 1) if len(asked) * len(data) > _ALWAYS_FITS else _ALWAYS_FITS
-    _refuse_early(data, queries, limit, formula, most)
-    scan = scan_for(data, queries, formula, skip_diagonal=queries is None, progress=progress)
+    if not len(among):
+        _refuse_early(data, queries, limit, formula, most)
+    scan = scan_for(data, queries, formula, subset=among, skip_diagonal=queries is None, progress=progress)
     try:
         return _in_order(_collect(scan, asked, len(data), limit, most), asked)
     except _OverflowError:

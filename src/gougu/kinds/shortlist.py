@@ -1,0 +1,79 @@
+"""Rows in order of their estimated keys, which the exact routine then scores.
+
+An entry is one integer, which sorts as its key does: the key's bits, then the slot, then a spare bit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gougu.kernels.intrinsics import as_index
+from gougu.kernels.jit import helper, with_methods
+from gougu.kernels.rows import Array, Ids
+from gougu.search import heap
+from gougu.search.nearest import NOBODY
+from gougu.search.scorer import Scorer
+
+MOST_SLOTS = 2**31 - 1
+BLANK = 0x7F800000 << 32 | 0xFFFFFFFF  # an infinite key, and no slot
+
+
+@helper
+def entry_for(key: np.float32, slot: int) -> int:
+    bits = as_index(np.float32(key).view(np.int32))
+    return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | slot << 1
+
+
+@helper
+def slot_of(entry: int) -> int:
+    return entry >> 1 & 0x7FFFFFFF
+
+
+@helper
+def key_of(entry: int) -> np.float32:
+    bits = entry >> 32
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
+
+
+@helper
+def insert(entries: Ids, at: int, entry: int) -> int:
+    """Overwrite position `at`, and move the entry forward to its place, which is returned."""
+    while at and entries[at - 1] > entry:
+        entries[at], at = entries[at - 1], at - 1
+    entries[at] = entry
+    return at
+
+
+@helper
+def score_shortlist(query: int, shortlist: Array, slots: Ids, distances: Array, scorer: Scorer) -> None:
+    """Write the query's line of results."""
+    for at in range(len(slots)):
+        slots[at], distances[at] = NOBODY, np.inf
+    for at in range(len(shortlist)):
+        slot, place = as_index(shortlist[at]), min(at, len(slots) - 1)
+        distance = scorer.distance(query, slot, as_index(shortlist[min(at + 2, len(shortlist) - 1)]))
+        if heap.is_after(distances[place], slots[place], distance, slot):
+            # The list is nearly in order already.
+            while place and heap.is_after(distances[place - 1], slots[place - 1], distance, slot):
+                slots[place], distances[place], place = slots[place - 1], distances[place - 1], place - 1
+            slots[place], distances[place] = slot, distance
+
+
+@with_methods
+class Shortlists(NamedTuple):
+    """A collector for one thread. A row that is offered twice is listed once."""
+
+    entries: Ids  # [query][place]
+    cutoffs: Array
+
+    def cutoff(self, query: int) -> np.float32:
+        return self.cutoffs[query]
+
+    def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
+        entries, entry = self.entries[query], entry_for(low if low == low else np.float32(-np.inf), row)
+        is_listed = entry > entries[len(entries) - 1]
+        for place in range(len(entries)):
+            is_listed |= entries[place] == entry
+        if not is_listed:
+            insert(entries, len(entries) - 1, entry)
+            self.cutoffs[query] = key_of(entries[len(entries) - 1])

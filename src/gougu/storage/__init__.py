@@ -1,0 +1,1 @@
+"""Arrays that grow, and the file that keeps them."""

@@ -1,0 +1,44 @@
+"""From the caller's ids to slots."""
+
+import threading
+from itertools import repeat
+
+import numpy as np
+
+from gougu.kernels.rows import Array, Ids
+
+ABSENT = -1
+
+
+class Directory:
+    """Finds the latest slot that has each id. It reads the ids when it is asked, and only those that are new to it.
+
+    Whole numbers are found by bisection, which takes no memory if they rise. The newest, and all texts, are in a dict.
+    """
+
+    def __init__(self) -> None:
+        self._sorted: tuple[Array, Ids | None] = np.empty(0, np.int64), None  # the first ids in order, and their slots
+        self._recent: dict[int | str, int] = {}
+        self._known = 0
+        self._lock = threading.Lock()
+
+    def _catch_up(self, ids: Array) -> None:
+        if not ids.dtype.hasobject and len(ids) > 1.02 * len(self._sorted[0]) + 64:
+            order = None if (ids[1:] > ids[:-1]).all() else np.argsort(ids, kind="stable")
+            self._sorted, self._recent = (ids if order is None else ids[order], order), {}
+        else:
+            self._recent.update(zip(ids[self._known :].tolist(), range(self._known, len(ids)), strict=True))
+        self._known = len(ids)
+
+    def slots(self, ids: Array, wanted: Array) -> Ids:
+        with self._lock:
+            if self._known < len(ids):
+                self._catch_up(ids)
+        (rising, order), slots = self._sorted, np.full(len(wanted), ABSENT)
+        if len(rising):
+            places = np.searchsorted(rising, wanted, side="right") - 1
+            slots = np.where(rising[places] == wanted, places if order is None else order[places], ABSENT)
+        if self._recent:
+            recent = np.fromiter(map(self._recent.get, wanted.tolist(), repeat(ABSENT)), np.int64, len(wanted))
+            slots = np.maximum(slots, recent)
+        return slots
