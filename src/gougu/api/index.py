@@ -3,6 +3,8 @@
 import copy
 import numbers
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +18,6 @@ from gougu.api.inputs import (
     aligned,
     as_collection,
     as_input,
-    overflow_error,
     require_count,
     require_finite,
     require_representable,
@@ -28,7 +29,7 @@ from gougu.kernels.sparse import Sparse
 from gougu.kinds.choice import KINDS
 from gougu.kinds.collection import Collection, Wishes
 from gougu.kinds.kind import MOST_APPROXIMATE_DIMS, trial_slots
-from gougu.kinds.searching import Eligible, find_nearest, find_within
+from gougu.kinds.searching import Eligible, Rehearsal, find_nearest, find_within
 from gougu.kinds.shortlist import MOST_SLOTS
 from gougu.search.scorer import EVERY_ROW
 from gougu.space.metrics import Metric
@@ -39,6 +40,7 @@ from gougu.storage.lock import ReadWriteLock
 from gougu.storage.shelf import Shelf
 
 _DEFAULT_RECALL = 0.95
+_MOST_REHEARSALS = 8
 
 
 def _wishes(kind: str, recall: float | None, seed: int, metric: Metric) -> Wishes:
@@ -102,6 +104,7 @@ class Index:
         self._dims: int | None = None
         self._names: tuple[Any, ...] = ()
         self._next_id, self._lock = 0, ReadWriteLock()
+        self._rehearsals: dict[tuple[Any, ...], list[Rehearsal]] = {}
         self.metadata: dict[str, Any] = {}
         given = None if data is None else as_collection("data", data)
         if given and len(given.rows):
@@ -168,7 +171,7 @@ class Index:
 
     def remove(self, ids: Any) -> None:
         """Remove one id or many. If any is unknown, that is a `KeyError`, and none is removed."""
-        with self._lock.writing():
+        with self._changing():
             slots = np.unique(self._known_slots(ids))
             if self._collection and len(slots):
                 self._collection.change([], EVERY_ROW, slots)
@@ -182,7 +185,7 @@ class Index:
 
     def calibrate(self, queries: Any = None, *, recall: float | None = None) -> float:
         """Set the effort anew, for sample queries or another target, both of which are kept. Returns the recall."""
-        with self._lock.writing():
+        with self._changing():
             wishes = _wishes(
                 self._wishes.kind, self._wishes.recall if recall is None else recall, self._wishes.seed, self._base
             )
@@ -203,9 +206,24 @@ class Index:
 
         There are always min(k, eligible rows) results, with true distances. Filters may hold unknown ids.
         """
-        k, given = k if type(k) is int and k > 0 else require_count("k", k), as_input("queries", queries)
+        is_plain = only is None is exclude
+        if is_plain and type(queries) is np.ndarray and type(k) is int:
+            with self._lock:
+                if (idle := self._rehearsals.get((k, queries.dtype, queries.shape))) and (
+                    found := self._rerun(idle, queries)
+                ):
+                    return found
+        k, given = require_count("k", k), as_input("queries", queries)
         with self._lock:
             collection, (asked, eligible) = self._collection, self._question(given, only, exclude)
+            if (
+                collection
+                and is_plain
+                and len(asked) == 1
+                and type(queries) is np.ndarray
+                and not _preprocesses(self._metric)
+            ):
+                self._rehearse(collection, k, queries)
             if collection and eligible.rows and len(asked):
                 try:
                     slots, distances = find_nearest(collection, asked, min(k, eligible.rows), eligible)
@@ -216,12 +234,31 @@ class Index:
                 shape = len(given.rows), min(k, eligible.rows)
                 slots, distances = np.empty(shape, np.int64), np.empty(shape)
             ids = collection.shelf.ids[slots] if collection else slots
-        if not given.is_single:
-            return Neighbors(ids, require_representable(distances), self._base.similarities(distances))
-        ids, distances = ids[0], distances[0]
-        if len(ids) and not -np.inf < distances[0] <= distances[-1] < np.inf:
-            raise overflow_error()
-        return Neighbors(ids, distances, self._base.formula.similarity(distances))
+        if given.is_single:
+            ids, distances = ids[0], distances[0]
+        return Neighbors(ids, require_representable(distances), self._base.similarities(distances))
+
+    def _rehearse(self, collection: Collection, k: int, query: Array) -> None:
+        """Set up a kind of query that has come twice since the last change."""
+        if len(self._rehearsals) > _MOST_REHEARSALS:
+            self._rehearsals = {}
+        if (form := (k, query.dtype, query.shape)) not in self._rehearsals:
+            self._rehearsals[form] = []
+        elif not self._rehearsals.get(form) and query.dtype.kind in "fiu" and query.itemsize <= 8:
+            self._rehearsals.setdefault(form, []).append(Rehearsal(collection, k, query.dtype))
+
+    def _rerun(self, idle: list[Rehearsal], query: Array) -> Neighbors | None:
+        try:
+            rehearsal = idle.pop()
+        except IndexError:  # another thread was quicker
+            return None
+        found = None
+        if rehearsal.run(query) and self._collection:
+            ids, distances = self._collection.shelf.ids[rehearsal.slots], rehearsal.distances.copy()
+            ids, distances = (ids, distances) if query.ndim == 1 else (ids[None], distances[None])
+            found = Neighbors(ids, distances, self._base.formula.similarity(distances))
+        idle.append(rehearsal)
+        return found
 
     def within(
         self,
@@ -258,6 +295,12 @@ class Index:
         with self._lock:
             facts, arrays = self._stored_form()
             return type(self)._restore, (Stored(facts, {name: array.copy() for name, array in arrays.items()}),)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock.writing():
+            self._rehearsals = {}
+            yield
 
     def _stored_form(self) -> tuple[dict[str, Any], dict[str, Array]]:
         metric, steps = space_file.stored_form(self._metric)
@@ -351,7 +394,7 @@ class Index:
         return wanted, slots[taken]
 
     def _write(self, given: Input, ids: Any, *, replacing: bool, samples: Any = None) -> Array:
-        with self._lock.writing():
+        with self._changing():
             collection = self._collection
             if self._dims:
                 given = aligned(given, "the index", self._dims, self._names)

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gougu.cli import cluster, console, dedupe, example, info, options, pairs, search, thresholds
+from gougu.cli import cluster, console, dedupe, example, index, info, options, pairs, search, thresholds
 
 app = typer.Typer(
     help="Vector similarity: search, deduplicate and cluster.",
@@ -24,6 +24,11 @@ _COMMANDS = (
 )
 for command in _COMMANDS:
     app.command()(options.with_groups(command))
+
+_index_app = typer.Typer(help="Build, change and inspect an index file. `gougu search` reads it.", no_args_is_help=True)
+for command in (index.build, index.add, index.remove, index.info):
+    _index_app.command()(options.with_groups(command))
+app.add_typer(_index_app, name="index")
 
 
 def main() -> None:

@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 
 from rich import box
 from rich.console import Console
@@ -64,6 +64,19 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
     with Progress(console=errors, transient=True, redirect_stdout=False, disable=not errors.is_terminal) as bar:
         task = bar.add_task(title, total=1)
         yield lambda share: bar.update(task, completed=share)
+
+
+@contextmanager
+def waiting(title: str) -> Iterator[None]:
+    """For work that cannot say how far it is."""
+    errors = Console(stderr=True)
+    with errors.status(title) if errors.is_terminal else nullcontext():
+        yield
+
+
+def list_facts(facts: Mapping[str, object]) -> None:
+    for name, fact in facts.items():
+        print(f"{name + ':':17}{plain(fact)}")
 
 
 def _shortened(cell: object) -> str:

@@ -21,5 +21,4 @@ def info() -> None:
         "Python": platform.python_version(),
         **{name: version(name) for name in ("numpy", "numba", "llvmlite")},
     }
-    for name, fact in facts.items():
-        print(f"{name + ':':17}{console.plain(fact)}")
+    console.list_facts(facts)

@@ -16,6 +16,7 @@ from gougu.files.contents import Hints
 from gougu.files.destination import check_destinations
 from gougu.files.vectors import Vectors, read_queries, read_texts, read_vectors
 from gougu.space.metrics import Metric, as_metric, minkowski
+from gougu.storage.container import is_container
 
 if TYPE_CHECKING:
     from gougu.text.model import Model
@@ -27,7 +28,12 @@ class Job:
     data: Vectors
     queries: Vectors | None
     metric: AnyMetric
-    terms: pl.Series | None = None  # under TF-IDF, what each dimension counts
+    embedder: "Model | TfIdf | None" = None
+
+    @property
+    def terms(self) -> pl.Series | None:
+        """Under TF-IDF, what each dimension counts."""
+        return self.embedder.terms if self.embedder else None
 
     @property
     def sides(self) -> tuple[Any, Any]:
@@ -61,21 +67,25 @@ def load(
         raise ValueError("--model needs texts to embed; add --text COLUMN")
     inputs = [shard for path in (data, queries) if isinstance(path, Path) for shard in formats.shards(path)]
     check_destinations(outputs, inputs)
+    if indexes := [path for path in inputs if is_container(path)]:
+        raise ValueError(
+            f"{indexes[0]} is an index, which serves only as the data of `gougu search`; name the vectors' own file"
+        )
     if reading.verbose:
         console.be_verbose()
 
-    terms = None
+    embedder = None
     if reading.text or reading.model:
         rows, asked, embedder = _embedded(data, queries, reading)
-        metric, terms = metric or as_metric(embedder.metric), embedder.terms
+        metric = metric or as_metric(embedder.metric)
     else:
         rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal, header=reading.header)
-        asked = read_queries(queries, rows, _hints(reading)) if isinstance(queries, Path) else None
+        asked = read_queries(queries, rows, hints_of(reading)) if isinstance(queries, Path) else None
     assert metric
-    return Job(rows, asked, _with_preprocessing(metric, measuring, rows), terms)
+    return Job(rows, asked, _with_preprocessing(metric, measuring, rows), embedder)
 
 
-def _hints(reading: Reading) -> Hints:
+def hints_of(reading: Reading) -> Hints:
     return Hints(reading.decimal, reading.header)
 
 
@@ -86,7 +96,7 @@ def named_metric(measuring: Measuring) -> Metric | None:
     return minkowski(p) if p is not None else None if name is None else as_metric(name)
 
 
-def _embedder(model: str | None) -> "Model | TfIdf":
+def embedder_for(model: str | None) -> "Model | TfIdf":
     if model:
         from gougu.text.model import Model
 
@@ -101,27 +111,32 @@ def _embedded(
 ) -> tuple[Vectors, Vectors | None, "Model | TfIdf"]:
     """The data, the queries and what made their vectors."""
     if reading.text:
-        rows, texts = read_texts(data, reading.text, reading.id, _hints(reading))
+        rows, texts = read_texts(data, reading.text, reading.id, hints_of(reading))
     else:
         rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal, header=reading.header)
     asked, questions = None, pl.Series("query", queries if isinstance(queries, Sequence) else [], pl.String)
     if isinstance(queries, Path):
         assert reading.text
-        asked, questions = read_texts(queries, reading.text, None, _hints(reading), rows)
+        asked, questions = read_texts(queries, reading.text, None, hints_of(reading), rows)
     elif queries:
         asked = Vectors(None, questions.to_frame(), (), "query")
 
-    embedder = _embedder(reading.model)
+    embedder = embedder_for(reading.model)
     if reading.text:
         rows = replace(rows, vectors=embedder.documents(texts))
     if asked is not None:
-        asked = replace(asked, vectors=embedder.queries(questions))
-        unknown = np.flatnonzero([] if reading.model else np.diff(asked.vectors.indptr) == 0)
-        if len(unknown) and not isinstance(queries, Path):
-            raise ValueError(f"no text has any word of {questions[int(unknown[0])]!r}; try other words, or --model")
-        if len(unknown):
-            console.note(f"{len(unknown):,} queries share no word with the data, so their neighbours mean nothing.")
+        asked = replace(asked, vectors=embed_queries(embedder, questions, are_typed=not isinstance(queries, Path)))
     return rows, asked, embedder
+
+
+def embed_queries(embedder: "Model | TfIdf", questions: pl.Series, *, are_typed: bool) -> Any:
+    vectors = embedder.queries(questions)
+    unknown = np.flatnonzero([] if embedder.terms is None else np.diff(vectors.indptr) == 0)
+    if len(unknown) and are_typed:
+        raise ValueError(f"no text has any word of {questions[int(unknown[0])]!r}; try other words, or --model")
+    if len(unknown):
+        console.note(f"{len(unknown):,} queries share no word with the data, so their neighbours mean nothing.")
+    return vectors
 
 
 def _with_preprocessing(metric: Metric, measuring: Measuring, data: Vectors) -> AnyMetric:

@@ -18,16 +18,22 @@ def search(
     measuring: options.Measuring,
     reading: options.Reading,
 ) -> None:
-    """Find the true nearest neighbours of each query."""
+    """Find the nearest neighbours of each query, in a file of vectors or in an index."""
     import numpy as np
     import polars as pl
 
     from gougu.cli.job import load
     from gougu.cli.output import columns_of, deliver, ids_of, measures, side_by_side
     from gougu.files.tables import WRITERS
+    from gougu.storage.container import is_container
 
     if queries and query:
         raise ValueError("give a file of queries or --query, not both")
+    if is_container(data) or data.suffix == ".gougu":
+        from gougu.cli import indexed
+
+        deliver([indexed.search(data, queries or query or None, k, reading, measuring, output)], output)
+        return
     job = load(data, queries or query or None, reading, measuring, [(output, WRITERS)])
     with console.progress_bar("Searching") as progress:
         found = gg.knn(*job.sides, k=k, metric=job.metric, progress=progress)

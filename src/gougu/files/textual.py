@@ -30,7 +30,7 @@ _HEAD_ROWS = 200
 _CELLS_AT_ONCE = 1 << 22
 
 
-def _decoded(path: Path) -> str:
+def decoded(path: Path) -> str:
     matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
     # Other encodings are almost never valid UTF-8, but a few accents in UTF-8 can look better as Chinese.
     match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
@@ -101,7 +101,7 @@ def _delimited(text: str, hints: Hints) -> Contents:
 
 
 def delimited(path: Path, hints: Hints) -> Contents:
-    return _delimited(_decoded(path), hints)
+    return _delimited(decoded(path), hints)
 
 
 def sheet(path: Path, hints: Hints) -> Contents:
@@ -124,7 +124,7 @@ def sheet(path: Path, hints: Hints) -> Contents:
 
 
 def json_lines(path: Path, hints: Hints) -> Contents:
-    text = _decoded(path).lstrip()
+    text = decoded(path).lstrip()
     if "NaN" in text or "Infinity" in text:  # Python writes them, though JSON has neither
         text = re.sub(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity', lambda match: match[1] or "null", text)
     if re.match(r"\[\s*[-\d]", text):
@@ -145,7 +145,7 @@ def _numbers(fields: pl.Series, dims: int, first_row: int, dtype: type[pl.DataTy
 
 def spaced(path: Path, hints: Hints) -> Contents:
     """word2vec and GloVe text, or bare numbers with spaces between. Otherwise a text to a line, or else CSV."""
-    text = _decoded(path)
+    text = decoded(path)
     lines = pl.Series([text]).str.split("\n").explode().str.strip_chars(" \t")
     lines = lines.filter(lines != "")
     if hints.text and not any(map(hints.names_column, re.split(f"[{_SEPARATORS}]", lines[0]))):

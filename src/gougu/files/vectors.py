@@ -103,6 +103,19 @@ def read_texts(
     return found, column.cast(pl.String).fill_null("")
 
 
+def read_ids(path: Path, id: str | None, hints: Hints) -> pl.Series:
+    """A table's ids, or its only column."""
+
+    def choose(contents: Contents) -> tuple[list[str], str | None]:
+        name = contents.table.columns[0] if contents.table.width == 1 else choice.id_column(contents, id)
+        if name is None:
+            raise ValueError("it has no column called id; name one with --id")
+        return [], name
+
+    found = read(path, choose, replace(hints, names=[id]))
+    return found.table[found.id_name or ""]
+
+
 def _id_like(contents: Contents, data: Vectors) -> str | None:
     shared = data.id_name and choice.matching(data.id_name, contents.table.columns)
     return choice.id_column(contents, data.id_name if shared else None)

@@ -37,14 +37,13 @@ def _bounds(
     """Emit a loop over `count` gathered queries. Yields each one's place, lower bounds, and how to get the upper.
 
     The last tile repeats the last query, at places from `count` on. Given the `first` of many rows, which are in
-    the cache, it fetches the next queries meanwhile. Otherwise it fetches the panel after this one.
+    the cache, it fetches the next queries meanwhile. Otherwise it fetches the panel after this one,
+    except for a lone query, which reads so fast that the CPU does better by itself.
     """
     for start in loop(0, count, tile.queries):
         positions = [position(smaller(start + query, count - 1)) for query in range(2 * tile.queries)]
         if first is None:
-            ahead = [
-                smaller(start + row, tile.rows - 1) for row in range(tile.queries if tile.queries > 1 else tile.rows)
-            ]
+            ahead = [smaller(start + row, tile.rows - 1) for row in range(tile.queries * (tile.queries > 1))]
             upcoming = [rows.panels.cast(tile.word) + (tile.rows + row) * rows.layout.words for row in ahead]
         else:
             upcoming = [queries.panels.cast(tile.word) + at * queries.layout.words for at in positions[tile.queries :]]

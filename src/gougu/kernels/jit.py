@@ -11,7 +11,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from numba import njit, types
+from numba import njit, typeof, types
 from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
@@ -52,6 +52,11 @@ def kernel(function: Function) -> Function:
     compiled = njit(nogil=True, **_OPTIONS)(function)
     compiled._cache = _KernelCache(function)
     return cast(Function, compiled)
+
+
+def bound(compiled: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    """A kernel with its arguments. A call then skips finding their types, which can take longer than the work."""
+    return functools.partial(compiled.compile(tuple(map(typeof, arguments))), *arguments)  # type: ignore[attr-defined]
 
 
 def _for_kernels_only(function: Function, inline: bool) -> Function:

@@ -1,6 +1,7 @@
 """`flat`: the exact scan, over rows that are packed already. A query reads a quarter of the bytes."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -8,12 +9,12 @@ import numpy as np
 
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
-from gougu.kernels.jit import kernel
+from gougu.kernels.jit import bound, kernel
 from gougu.kernels.layout import MOST_CODED_DIMS
 from gougu.kernels.rows import Array, Ids
 from gougu.kinds.kind import Found, Kind, Request
 from gougu.kinds.lists import WIDTH, Lists, Panels, Sifter, scan_panels
-from gougu.search import nearest
+from gougu.search import heap, nearest
 from gougu.search.nearest import Nearest
 from gougu.search.scan import FEWEST_CODED_DIMS
 from gougu.search.scorer import Scorer, run_scoring, scorer_for, scoring_cost
@@ -23,6 +24,7 @@ from gougu.storage.container import Stored, require
 # For more, packing anew costs little, and the scan can then adapt to hard data and use its widest tile.
 _MOST_QUERIES = 400
 _BLOCK_PANELS = 16
+_MOST_UNSHARED_COST = 8e5  # nanoseconds. A longer scan repays waking other threads
 
 
 def _is_coded(rows: Array, formula: Formula) -> bool:
@@ -100,6 +102,21 @@ class Flat(Kind):
         pool.run(step, *([(first, askers) for first in scattered(range(0, total, size))] for askers in shares))
         nearest.finish(collector, scorer, scoring_cost(self._formula, rows.shape[1]))
         return found
+
+    def rehearse(self, rows: Array, request: Request, found: Found, tally: Ids) -> list[Callable[[], object]]:
+        lists, queries = self._lists, request.queries
+        if not lists or self.cost(rows, 1, request.k, 1) > _MOST_UNSHARED_COST or request.k > heap.LONG:
+            return []
+        packed, scorer = lists.pack_queries(queries), scorer_for(queries, rows, self._formula)._replace(tally=tally)
+        room, panels = nearest.waiting_room(rows, request.k), lists.panels()
+        collector = nearest.collector_for(range(1), lists.geometry.keys, found.distances, found.slots, room)
+        scan = bound(_scan, panels, 0, len(panels.slots), packed.ids, lists.sifter(request, packed), collector, scorer)
+        return [
+            lists.repacking(queries, packed),
+            bound(nearest.clear, collector),
+            scan,
+            bound(nearest.finish_lines, collector, 0, 1, scorer),
+        ]
 
     def cost(self, rows: Array, queries: int, k: int, effort: float) -> float:
         if not self._lists or queries > _MOST_QUERIES or queries * k > 1 << 18:

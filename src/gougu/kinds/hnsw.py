@@ -5,38 +5,38 @@ the batch, which the scan finds; those in the old graph, which a walk finds; and
 """
 
 import math
-import os
 from collections.abc import Callable
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
-from gougu.kernels.rows import Array, Ids, NotFiniteError, Rows
+from gougu.kernels.jit import bound
+from gougu.kernels.rows import Array, Ids
 from gougu.kinds import ivf, linking, walk
 from gougu.kinds.gauge import EXACT, Coded
 from gougu.kinds.kind import Found, Kind, Request
 from gougu.kinds.walk import DEGREE, NO_LINK, Graph, Walker
 from gougu.search import copies
 from gougu.search.nearest import NOBODY, nearest
-from gougu.search.scorer import NOT_FINITE, Scorer, paired, run_scoring, scorer_for
+from gougu.search.scorer import Scorer, paired, run_scoring, scorer_for
 from gougu.storage.container import Stored, require
 from gougu.storage.growing import Growing
 
-E = lambda n, v: float(os.environ.get(n, v))
-_THINNING = int(E("THIN", 16))  # one node in so many is also in the next layer
+_THINNING = 16  # one node in so many is also in the next layer
 _MOST_LAYERS = 8
 _COPY = 255  # in place of a layer
-_CANDIDATES = int(E("CAND", 32))
+_CANDIDATES = 40
 _INSERTION_WIDTH = 64
-_LENIENCE = E("LEN", 1.15)
-_DOUBT = E("DOUBT", 0.7)
+# A link hides a candidate whose key to it, times this, is under its key to the node. Under dot, keys are negative.
+_LENIENCE, _DOT_LENIENCE = 1.15, 0.5
+_DOUBT = 0.9  # deviations of the codes' noise within which a row is still scored, at the least effort
 _MOST_WIDTH = 1 << 13
 # Up to this many rows, neighbours are found exactly. More are cut into lists, and each row meets a few of them.
 _MOST_EXACT_ROWS = 8000
-_ROWS_PER_LIST, _PROBES = int(E("RPL", 200)), int(E("PROBES", 8))
+_ROWS_PER_LIST, _PROBES, _DOT_PROBES = 200, 6, 24
 
 
 def _neighbours(rows: Array, nodes: Ids, formula: Formula, random: np.random.Generator) -> Array:
@@ -50,8 +50,9 @@ def _neighbours(rows: Array, nodes: Ids, formula: Formula, random: np.random.Gen
     lists = ivf.Ivf.trained(rows, random.choice(nodes, 24 * count, replace=False), formula, count, 4)
     labels = lists.take_in(rows, nodes)
     found, eligible, order = np.empty((len(nodes), k), np.uint32), np.ones(len(rows), np.bool_), np.argsort(labels)
+    probes = _DOT_PROBES if formula.family == "dot" else _PROBES
     for part in np.array_split(order, len(order) // 8192 + 1):  # rows of one list want the same lists
-        slots = lists.search(rows, Request(rows[nodes[part]], k, _PROBES, eligible, nodes[part])).slots
+        slots = lists.search(rows, Request(rows[nodes[part]], k, probes, eligible, nodes[part])).slots
         found[part] = np.where(slots == NOBODY, NO_LINK, slots)
     return found
 
@@ -69,9 +70,7 @@ class Hnsw(Kind):
         self._first_upper, self._next_copy = Growing.empty(np.uint32), Growing.empty(np.uint32)
         self._layers = Growing.empty(np.uint8)  # each slot's highest
         self._entry, self._top = 0, -1
-        self._idle: dict[np.dtype[np.floating], list[tuple[Graph, Walker, Scorer]]] = {}
-        # Under dot a key has no zero, so it cannot be scaled.
-        self._lenience = 1.0 if formula.family == "dot" else _LENIENCE
+        self._lenience = _DOT_LENIENCE if formula.family == "dot" else _LENIENCE
 
     @classmethod
     def build(cls, rows: Array, formula: Formula, random: np.random.Generator) -> Self:
@@ -164,7 +163,6 @@ class Hnsw(Kind):
 
     def extend(self, rows: Array, first: int, random: np.random.Generator) -> None:
         nodes, count = np.arange(first, len(rows)), len(rows) - first
-        self._idle.clear()
         self._coded.extend(rows, first)
         for lines, blank in (
             (self._links, NO_LINK),
@@ -214,7 +212,6 @@ class Hnsw(Kind):
         linking.adopt(links, np.flatnonzero((backers == 0) & (self._layers.array != _COPY)), backers)
 
     def compact(self, rows: Array, kept: Ids, old_rows: Array) -> None:
-        self._idle.clear()
         numbers = np.full(len(old_rows) + 1, NO_LINK, np.uint32)  # the last is for NO_LINK itself
         numbers[kept] = np.arange(len(kept))
         sources = kept.copy()  # whose node each kept slot takes
@@ -246,32 +243,29 @@ class Hnsw(Kind):
     def cost(self, rows: Array, queries: int, k: int, effort: float) -> float:
         return (effort + 10) * self._step_cost(rows) if effort <= _MOST_WIDTH else math.inf
 
-    def _borrow(self, rows: Array, queries: Array, width: int) -> tuple[Graph, Walker, Scorer]:
-        """Setting up takes longer than one query does, so what has been set up is kept until the graph changes."""
-        try:
-            tools = self._idle[queries.dtype].pop()
-            if len(tools[1].pool) >= 2 * width:
-                return tools
-        except (KeyError, IndexError):
-            self._idle.setdefault(queries.dtype, [])
-        scorer = scorer_for(queries, rows, self._formula)._replace(tally=np.zeros(16, np.int64))
-        return self._graph(), walk.walker_for(self._coded.gauge(queries), len(rows), width), scorer
+    def _arguments(self, rows: Array, request: Request, found: Found) -> tuple[Any, ...]:
+        width = max(math.ceil(request.effort), request.k)
+        walker = walk.walker_for(self._coded.gauge(request.queries), len(rows), width)
+        return (
+            self._graph(),
+            walker,
+            request.eligible,
+            request.hidden,
+            width,
+            _DOUBT * math.sqrt(width / request.k),
+            *found,
+        )
 
     def search(self, rows: Array, request: Request) -> Found:
-        queries, k, effort, eligible, hidden = request
-        count, width = len(queries), max(math.ceil(effort), k)
-        found = Found(np.empty((count, k), np.int64), np.empty((count, k)), np.empty(count))
-        doubt = _DOUBT * math.sqrt(width / k)
+        count, scorer = len(request.queries), scorer_for(request.queries, rows, self._formula)
+        found, cost = Found.blank(count, request.k), self.cost(rows, count, request.k, min(request.effort, _MOST_WIDTH))
 
         def step(start: int, stop: int) -> None:
-            tools = graph, walker, scorer = self._borrow(rows, queries, width)
-            scorer = Scorer(scorer.routine, Rows(queries.ctypes.data, *scorer.queries[1:]), scorer.data, scorer.tally)
-            walk.search(graph, walker, eligible, hidden, width, doubt, *found, start, stop, scorer)
-            if scorer.tally[NOT_FINITE]:
-                raise NotFiniteError
-            self._idle[queries.dtype].append(tools)
+            run_scoring(partial(walk.search, *self._arguments(rows, request, found), start, stop), scorer)
 
-        pool.run_in_slices(
-            step, count, 1 if count == 1 else pool.step_size(count, self.cost(rows, count, k, min(width, _MOST_WIDTH)))
-        )
+        pool.run_in_slices(step, count, pool.step_size(count, cost / 2))
         return found
+
+    def rehearse(self, rows: Array, request: Request, found: Found, tally: Ids) -> list[Callable[[], object]]:
+        scorer = scorer_for(request.queries, rows, self._formula)._replace(tally=tally)
+        return [bound(walk.search, *self._arguments(rows, request, found), 0, 1, scorer)]

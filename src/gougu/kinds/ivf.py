@@ -6,10 +6,10 @@ a query that is misled by the one is then seldom misled by the other. That halve
 """
 
 import math
-import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from gougu.cluster import lloyd
 from gougu.cluster.dense import DensePoints
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
-from gougu.kernels.jit import kernel
+from gougu.kernels.jit import bound, kernel
+from gougu.kernels.layout import Packed
 from gougu.kernels.rows import Array, Ids
 from gougu.kinds.kind import Found, Kind, Request, trial_slots
 from gougu.kinds.lists import WIDTH, Lists, Panels, Sifter, scan_panels
@@ -28,10 +29,9 @@ from gougu.search.scorer import Scorer, paired, run_scoring, scorer_for, scoring
 from gougu.storage.container import Stored
 from gougu.storage.growing import Growing
 
-E = lambda n, v: float(os.environ.get(n, v))
-_LISTS_PER_ROOT = E("LPR", 2.5)  # of the number of rows
+_LISTS_PER_ROOT = 2.5  # of the number of rows
 _FEWEST_ROWS_PER_LIST = 64  # so that spare lanes take little memory
-_TRAINING_ROWS_PER_LIST, _ITERATIONS = int(E("TR", 128)), int(E("IT", 8))
+_TRAINING_ROWS_PER_LIST, _ITERATIONS = 128, 8
 _SPILL_CHOICES = 5
 _ROWS_AT_ONCE = 1 << 14
 _PLACES_AT_ONCE = 1 << 21  # in shortlists and routes
@@ -62,9 +62,16 @@ def _scan(
     askers: Ids,
     sifter: Sifter,
     collector: Shortlists,
+    slots: Ids,
+    distances: Array,
     scorer: Scorer,
 ) -> None:
+    for label in range(len(ends)):
+        ends[label] = 0
     for query in queries:
+        collector.cutoffs[query] = math.inf
+        for place in range(collector.entries.shape[1]):
+            collector.entries[query, place] = BLANK
         for label in routes[query]:
             ends[label + 1] += 1
     for label in range(len(sizes)):
@@ -74,14 +81,13 @@ def _scan(
             askers[ends[label]] = query
             ends[label] += 1
     for label in range(len(sizes)):
-        own, length = askers[ends[label - 1] if label else 0 : ends[label]], (sizes[label] + WIDTH - 1) // WIDTH
-        scan_panels(panels, firsts[label], length, own, sifter, collector, collector.cutoffs, scorer)
-
-
-@kernel
-def _score(entries: Ids, queries: Ids, slots: Ids, distances: Array, scorer: Scorer) -> None:
+        start, length = ends[label - 1] if label else 0, (sizes[label] + WIDTH - 1) // WIDTH
+        if start < ends[label]:
+            scan_panels(
+                panels, firsts[label], length, askers[start : ends[label]], sifter, collector, collector.cutoffs, scorer
+            )
     for query in queries:
-        line, count = entries[query], 0
+        line, count = collector.entries[query], 0
         while count < len(line) and line[count] != BLANK:
             line[count], count = slot_of(line[count]), count + 1
         score_shortlist(query, line[:count], slots[query], distances[query], scorer)
@@ -182,21 +188,45 @@ class Ivf(Kind):
         self._lists, self._labels = self._lists.emptied(rows), Growing.empty(np.uint32, 2)
         self._file(rows, np.arange(len(rows)), labels)
 
+    def _arguments(self, request: Request, packed: Packed, routes: Array, own: Ids, entries: Ids) -> tuple[Any, ...]:
+        lists, collector = self._lists, Shortlists(entries, np.empty(len(routes), np.float32))
+        buckets = np.empty(len(lists.sizes) + 1, np.int64), np.empty(len(own) * routes.shape[1], np.int64)
+        return (
+            lists.panels(),
+            lists.firsts,
+            lists.sizes,
+            own,
+            routes,
+            *buckets,
+            lists.sifter(request, packed),
+            collector,
+        )
+
+    def rehearse(self, rows: Array, request: Request, found: Found, tally: Ids) -> list[Callable[[], object]]:
+        packed, scorer = self._router.pack(request.queries), scorer_for(request.queries, rows, self._formula)
+        routes = np.empty((1, min(math.ceil(request.effort), len(self._centres))), np.int32)
+        entries = np.empty((1, _width(request.k, request.effort)), np.int64)
+        arguments = *self._arguments(request, packed, routes, packed.ids, entries), found.slots, found.distances
+        return [
+            *self._router.rehearse(request.queries, packed, routes),
+            bound(_scan, *arguments, scorer._replace(tally=tally)),
+        ]
+
     def _search_batch(self, rows: Array, request: Request, probes: int, found: Found) -> Array:
         queries, lists, count = request.queries, self._lists, len(request.queries)
         packed, scorer = self._router.pack(queries), scorer_for(queries, rows, self._formula)
-        routes, panels = self._router.nearest(packed, probes), lists.panels()
-        # Queries that lie close go to one thread, and are laid side by side so that threads share no cache line.
-        order = np.argsort(routes[:, 0], kind="stable")
-        entries = np.full((count, _width(request.k, request.effort)), BLANK)
+        routes, entries = (
+            self._router.nearest(packed, probes),
+            np.empty((count, _width(request.k, request.effort)), np.int64),
+        )
 
         def step(own: Ids) -> None:
-            collector = Shortlists(entries, np.full(count, math.inf, np.float32))
-            ends, askers = np.zeros(len(lists.sizes) + 1, np.int64), np.empty(len(own) * probes, np.int64)
-            sifter = lists.sifter(request, packed)
-            _scan(panels, lists.firsts, lists.sizes, own, routes, ends, askers, sifter, collector, scorer)
-            run_scoring(partial(_score, entries, own, found.slots, found.distances), scorer)
+            run_scoring(
+                partial(_scan, *self._arguments(request, packed, routes, own, entries), found.slots, found.distances),
+                scorer,
+            )
 
+        order = np.argsort(routes[:, 0], kind="stable")  # queries that lie close go to one thread, and share more lists
         work = np.cumsum(lists.sizes[routes[order]].sum(axis=1) + 1000)
         total, threads = lists.cost(rows.shape[1], work[-1], count), pool.thread_count()
         steps = threads * math.ceil(total / threads / _LONGEST_STEP) if total > 2 * pool.SHORTEST_STEP else 1

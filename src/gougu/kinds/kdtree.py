@@ -6,6 +6,7 @@ stand-ins that are never farther apart than the rows, and the exact routine scor
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -14,12 +15,14 @@ import numpy as np
 from gougu.kernels import boxes, pool, routines
 from gougu.kernels.boxes import FAN, LEAF
 from gougu.kernels.formulas import Formula
+from gougu.kernels.jit import bound
 from gougu.kernels.rows import Array, Ids, NotFiniteError
 from gougu.kinds import tree
 from gougu.kinds.kind import Found, Kind, Request
 from gougu.kinds.tree import NO_SLOT, Climber, Ruler, Tree
 from gougu.search import heap
 from gougu.search.bound import spread_out
+from gougu.search.nearest import NOBODY
 from gougu.search.scorer import run_scoring, scorer_for
 from gougu.search.unit import unit_rows
 from gougu.storage.container import Stored, prefixed, require
@@ -135,6 +138,20 @@ class KdTree(Kind):
         for each in self._trees:
             pool.run(partial(step, each), (order[start : start + size] for start in range(0, count, size)))
         return found
+
+    def rehearse(self, rows: Array, request: Request, found: Found, tally: Ids) -> list[Callable[[], object]]:
+        if not self._ruler.is_exact:
+            return []
+        point, scorer = (
+            np.empty(request.queries.shape),
+            scorer_for(request.queries, rows, self._formula)._replace(tally=tally),
+        )
+        steps: list[Callable[[], object]] = [partial(np.copyto, point, request.queries)]
+        steps += [partial(found.slots.fill, NOBODY), partial(found.distances.fill, math.inf)]
+        for each in self._trees:
+            results = request.eligible, found.slots, found.distances, each is self._trees[-1]
+            steps.append(bound(tree.search, each, self._ruler, Climber.new(), point, np.arange(1), *results, 0, scorer))
+        return steps
 
     def cost(self, rows: Array, queries: int, k: int, effort: float) -> float:
         """Effort is 1 over the share of rows that are eligible."""

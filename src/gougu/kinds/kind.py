@@ -1,6 +1,7 @@
 """What a kind of index does, and what it is asked."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -76,6 +77,13 @@ class Kind(ABC):
     @abstractmethod
     def cost(self, rows: Array, queries: int, k: int, effort: float) -> float:
         """Roughly the nanoseconds that a query takes. Infinity if the exact scan should take over."""
+
+    def rehearse(self, rows: Array, request: Request, found: Found, tally: Ids) -> list[Callable[[], object]]:
+        """Calls that search for the request's one query, whatever it then holds, until the kind changes.
+
+        Setting a search up takes longer than running it. Empty if that is not so.
+        """
+        return []
 
     def least_effort(self, k: int) -> float:
         return 1.0

@@ -29,7 +29,7 @@ def _prune(node: int, count: int, line: Array, lenience: float, walker: Walker, 
     gauge, entries, slots, keys = walker.gauge, walker.pool, walker.slots, walker.keys
     aim_at_row(gauge, node)
     measure(gauge, scorer, slots, count, keys)
-    left = 0
+    left, zero = 0, gauge.keys.shift  # the key of a distance of 0
     for at in range(count):
         entry = entry_for(keys[at], as_index(slots[at]))
         if left < _MOST_CANDIDATES or entry < entries[left - 1]:
@@ -45,7 +45,7 @@ def _prune(node: int, count: int, line: Array, lenience: float, walker: Walker, 
             measure(gauge, scorer, slots, others, keys)
             for at in range(others):
                 entries[left] = entries[at + 1]
-                left += (slots[at] != chosen) & (not keys[at] * lenience < key_of(entries[left]))
+                left += (slots[at] != chosen) & (not (keys[at] - zero) * lenience < key_of(entries[left]) - zero)
 
 
 @kernel

@@ -3,6 +3,7 @@
 Panels are packed as a CPU without VNNI needs them, which every other CPU can read too.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -219,6 +220,9 @@ class Lists:
 
     def pack_queries(self, queries: Array) -> Packed:
         return self._tiles(queries)[0].pack(queries, np.arange(len(queries)))
+
+    def repacking(self, queries: Array, packed: Packed) -> Callable[[], object]:
+        return self._tiles(queries)[0].repacking(queries, packed)
 
     def sifter(self, request: Request, packed: Packed) -> Sifter:
         tile, lone_tile = self._tiles(request.queries)[1]

@@ -7,7 +7,6 @@ The rows that it finds are ranked by the angle that their sketches suggest, and 
 
 import heapq
 import math
-import os
 from functools import cache, partial
 from typing import NamedTuple, Self
 
@@ -30,11 +29,10 @@ from gougu.search.tasks import round_up
 from gougu.storage.container import Stored, require
 from gougu.storage.growing import Growing
 
-E = lambda n, v: float(os.environ.get(n, v))
 _WORDS = 7
 _SIGNS = 64 * _WORDS
 _TABLES, _STRIDE = 21, 21  # each table has its own signs, three tables to a word
-_ROWS_PER_BUCKET = E("RPB", 8)
+_ROWS_PER_BUCKET = 6
 _UNFILED_SHARE = 0.05  # the newest rows are in no table, and every query looks at their sketches
 _MOST_PROBES = 1 << 12
 _ROWS_AT_ONCE = 4096
@@ -145,7 +143,9 @@ def _search(
             for word in range(_WORDS):
                 differing += count_bits(tables.sketches[slot, word] ^ sketch[word])
             key = tables.terms[slot, 2 * _WORDS + 1] - norm * tables.terms[slot, 2 * _WORDS] * cosines[differing]
-            entries[kept], kept = entry_for(key, slot), kept + (key < bar)
+            if not key < bar:
+                continue
+            entries[kept], kept = entry_for(key, slot), kept + 1
             if kept == 3 * width:
                 heap.select(entries, None, kept, width)
                 kept, bar = width, key_of(entries[width - 1])
@@ -158,7 +158,7 @@ def _search(
 
 def _width(k: int, effort: float) -> int:
     """Of the shortlist."""
-    return math.ceil(k + E("WID", 8) * math.sqrt(k * effort))
+    return math.ceil(k + 9 * math.sqrt(k * effort))
 
 
 class Lsh(Kind):

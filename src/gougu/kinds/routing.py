@@ -1,6 +1,8 @@
 """Each query's nearest centres, by the tile's estimates."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from gougu.kernels import pool, routines, sieve
 from gougu.kernels.formulas import Formula
 from gougu.kernels.intrinsics import bits_within, call, lowest_bit
-from gougu.kernels.jit import helper, kernel
+from gougu.kernels.jit import bound, helper, kernel
 from gougu.kernels.layout import ERROR, REACH, Packed
 from gougu.kernels.rows import Array, Ids
 from gougu.kinds.lists import WIDTH, Lists, Panels, panel_at
@@ -76,14 +78,25 @@ class Router:
 
     def nearest(self, queries: Packed, probes: int) -> Array:
         """A line for each query, with the nearest first and the rest in no order."""
-        count, panels, length = len(queries.ids), self._lists.panels(), round_up(self._count, 64) + 64
+        count = len(queries.ids)
         nearest = np.empty((count, probes), np.int32)
-        addresses = self._lists.tabulator(count), routines.address(sieve.write_minima)
-
-        def route(start: int, stop: int) -> None:
-            keys = np.empty((min(stop - start, _QUERIES_AT_ONCE) + 6, length), np.float32)
-            table = _Table(*addresses, keys, np.empty(length, np.float32), np.empty(length, np.int64))
-            _route(panels, self._count, queries, table, nearest, start, stop)
-
-        pool.run_in_slices(route, count, round_up(pool.step_size(count, self.cost(count)), _QUERIES_AT_ONCE))
+        size = round_up(pool.step_size(count, self.cost(count)), _QUERIES_AT_ONCE)
+        pool.run_in_slices(lambda start, stop: _route(*self._arguments(queries, nearest), start, stop), count, size)
         return nearest
+
+    def _arguments(self, queries: Packed, nearest: Array) -> tuple[Panels, int, Packed, _Table, Array]:
+        length, addresses = (
+            round_up(self._count, 64) + 64,
+            (self._lists.tabulator(len(nearest)), routines.address(sieve.write_minima)),
+        )
+        keys = np.empty((min(len(nearest), _QUERIES_AT_ONCE) + 6, length), np.float32)
+        table = _Table(*addresses, keys, np.empty(length, np.float32), np.empty(length, np.int64))
+        return self._lists.panels(), self._count, queries, table, nearest
+
+    def rehearse(self, queries: Array, packed: Packed, nearest: Array) -> list[Callable[[], object]]:
+        margins = packed.terms[ERROR : REACH + 1]
+        return [
+            self._lists.repacking(queries, packed),
+            partial(margins.fill, 0),
+            bound(_route, *self._arguments(packed, nearest), 0, 1),
+        ]

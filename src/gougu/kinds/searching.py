@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gougu.kernels.rows import AnyRows, Array, Ids
+from gougu.kernels.rows import AnyRows, Array, Ids, working_type
 from gougu.kernels.sparse import Sparse
 from gougu.kinds import choice
 from gougu.kinds.collection import Collection
 from gougu.kinds.flat import Flat
-from gougu.kinds.kind import Request
+from gougu.kinds.kind import Found, Request
 from gougu.search import nearest, threshold
 from gougu.search.nearest import NOBODY
-from gougu.search.scorer import EVERY_ROW
+from gougu.search.scorer import EVERY_ROW, NOT_FINITE
 
 _SELECTIVE_SHARE = 0.3  # a filter that admits less may be left to the exact scan
 _LEAST_YIELD = 0.6  # of the eligible rows that a query should have met. With fewer it tries again
@@ -45,20 +45,57 @@ def _serves(collection: Collection, queries: int, k: int, effort: float, eligibl
     return cost < choice.exact_cost(eligible.rows, rows.shape[1], collection.formula, queries)
 
 
+def _efforts(collection: Collection, k: int, eligible: Eligible, effort: float | None = None) -> tuple[float, float]:
+    """What is due among eligible rows, and what that takes among all. Some queries meet fewer than their share."""
+    kind, share = collection.kind, eligible.rows / len(eligible.mask)
+    due = 1.0 if not kind or kind.is_exact else effort or collection.calibration.effort(k)
+    return due, due if due == math.inf else (due + 2 * math.sqrt(due * (1 - share))) / share
+
+
+class Rehearsal:
+    """A search for one query with no filter, set up once, for one thread at a time. It holds until the next change."""
+
+    def __init__(self, collection: Collection, k: int, dtype: np.dtype[np.floating]) -> None:
+        kind, shelf, self._steps = collection.kind, collection.shelf, []
+        eligible, rows = Eligible(shelf.alive, shelf.live), shelf.rows
+        due, spent = _efforts(collection, k, eligible)
+        if kind and not isinstance(rows, Sparse) and k <= shelf.live and _serves(collection, 1, k, spent, eligible):
+            self._query, self._tally = (
+                np.zeros((1, rows.shape[1]), working_type(rows, np.empty(0, dtype))),
+                np.zeros(16, np.int64),
+            )
+            found, self._least_share = Found.blank(1, k), _LEAST_YIELD * due / spent * (shelf.live < len(rows))
+            self._steps = kind.rehearse(
+                rows, Request(self._query, k, spent, shelf.alive, EVERY_ROW), found, self._tally
+            )
+            self.slots, self.distances, self._shares = found.slots[0], found.distances[0], found.shares
+
+    def run(self, query: Array) -> bool:
+        """Whether `slots` and `distances` now hold the answer. Anything unusual is left to `find_nearest`."""
+        if not self._steps:
+            return False
+        self._query[...] = query
+        for step in self._steps:
+            step()
+        if self._tally.item(NOT_FINITE):
+            self._tally[NOT_FINITE] = 0
+            return False
+        is_finite = self.distances.item(0) > -math.inf and self.distances.item(-1) < math.inf
+        return is_finite and self._shares.item(0) >= self._least_share
+
+
 def find_nearest(
     collection: Collection, queries: Any, k: int, eligible: Eligible, effort: float | None = None, retries: int = 1
 ) -> tuple[Ids, Array]:
     """Slots and distances. k is at least 1, and at most the number of eligible rows."""
-    kind, share = collection.kind, eligible.rows / len(eligible.mask)
-    due = 1.0 if not kind or kind.is_exact else effort or collection.calibration.effort(k)
-    # The spare covers chance: some queries meet fewer eligible rows than their share.
-    spent = (due + 2 * math.sqrt(due * (1 - share))) / share * (1 if retries else _RETRY)
+    kind, (due, spent) = collection.kind, _efforts(collection, k, eligible, effort)
+    spent *= 1 if retries else _RETRY
     if not kind or not _serves(collection, len(queries), k, spent, eligible):
         return nearest.nearest(_sides(collection, queries), queries, k, collection.formula, None, eligible.slots())
     slots, distances, shares = kind.search(collection.shelf.rows, Request(queries, k, spent, eligible.mask, EVERY_ROW))  # type: ignore[arg-type]
-    if share == 1 and len(queries) == 1 and slots[0, -1] != NOBODY:
-        return slots, distances
-    short = np.flatnonzero((slots[:, -1] == NOBODY) | ((shares * spent < _LEAST_YIELD * due) & (share < 1)))
+    short = np.flatnonzero(
+        (slots[:, -1] == NOBODY) | ((shares * spent < _LEAST_YIELD * due) & (eligible.rows < len(eligible.mask)))
+    )
     if len(short) and retries and not kind.is_exact:
         slots[short], distances[short] = find_nearest(collection, queries[short], k, eligible, effort, retries - 1)
     elif len(short):

@@ -125,11 +125,22 @@ def _make_room(nearest: Nearest, scorer: Scorer, slot: int, at_the_end: bool) ->
 
 
 @kernel
-def _finish(nearest: Nearest, start: int, stop: int, scorer: Scorer) -> None:
+def finish_lines(nearest: Nearest, start: int, stop: int, scorer: Scorer) -> None:
     for slot in range(start, stop):
         if nearest.waiting.shape[1]:
             _make_room(nearest, scorer, slot, True)
         heap.sort_heap(nearest.distances[slot], nearest.ids[slot])
+
+
+@kernel
+def clear(nearest: Nearest) -> None:
+    """Make it as `collector_for` does."""
+    for slot in range(len(nearest.ids)):
+        nearest.vacancies[slot], nearest.cutoffs[slot] = nearest.ids.shape[1], math.inf
+        for at in range(nearest.ids.shape[1]):
+            nearest.distances[slot, at], nearest.ids[slot, at] = math.inf, NOBODY
+        for at in range(nearest.counts.shape[1]):
+            nearest.counts[slot, at] = 0
 
 
 def _ceilings(k: int) -> int:
@@ -223,7 +234,7 @@ def finish(collector: Nearest, scorer: Scorer, scoring_cost: float) -> None:
     (count, k), waits = collector.ids.shape, collector.waiting.shape[1] > 0
 
     def step(start: int, stop: int) -> None:
-        run_scoring(partial(_finish, collector, start, stop), scorer)
+        run_scoring(partial(finish_lines, collector, start, stop), scorer)
 
     pool.run_in_slices(step, count, step_size(count, k * (40 + 4 * scoring_cost * waits)))
     for slot in range(count if k > heap.LONG else 0):

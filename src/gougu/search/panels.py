@@ -1,11 +1,13 @@
 """Room for packed rows, and the routine that fills it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gougu.kernels import packing, pool, routines
 from gougu.kernels.intrinsics import run_routine
+from gougu.kernels.jit import bound
 from gougu.kernels.layout import TERMS, Frame, Packed, Tile, layout_for
 from gougu.kernels.memory import aligned
 from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of
@@ -52,6 +54,11 @@ class Side:
         panel_rows = round_up(len(ids), max(tile.rows, OCTET)) + OCTET if in_panels else 0
         terms = np.zeros((TERMS, capacity * tile.word.itemsize // 4), np.float32)
         return Packed(aligned(panel_rows * self.row_bytes), terms, ids, capacity, self.layout)
+
+    def repacking(self, rows: Array, packed: Packed) -> Callable[[], object]:
+        """A call that packs a few rows again, whatever they then hold."""
+        routine, frame, scratch = self.packer()
+        return bound(run_routine, routine, (rows_of(rows), frame, packed, 0, len(packed.ids), scratch))
 
     def pack(self, rows: Array, ids: Ids) -> Packed:
         packed, source, tile = self.allocate(ids), rows_of(rows), self._tile

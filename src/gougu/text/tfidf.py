@@ -41,6 +41,17 @@ class TfIdf:
         self._rarity = 1 + np.log((1 + len(texts)) / (1 + holders))
         return self._weighted(counts)
 
+    def learned(self) -> dict[str, Any]:
+        """As JSON can hold it."""
+        return {"terms": self.terms.to_list(), "rarity": self._rarity.tolist()}
+
+    @staticmethod
+    def having_learned(learned: dict[str, Any]) -> "TfIdf":
+        tfidf = TfIdf()
+        tfidf._vocabulary = pl.Series("term", learned["terms"], pl.String).to_frame().with_row_index("column")
+        tfidf._rarity = np.array(learned["rarity"])
+        return tfidf
+
     @property
     def terms(self) -> pl.Series:
         return self._vocabulary["term"]
