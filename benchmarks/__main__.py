@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import clustering, exact_search, footprint, measuring, preparing, race, sparse_search
+from benchmarks import clustering, exact_search, footprint, indexes, measuring, preparing, race, sparse_search
 from gougu.kernels import isa, pool
 
 SUITES = {
@@ -16,8 +16,9 @@ SUITES = {
     "Sparse search": sparse_search,
     "Preprocessing and files": preparing,
     "Clustering": clustering,
+    "Index": indexes,
 }
-_SPECIALISTS = "similaripy", "sparse_dot_topn", "superkmeans", "rabitqlib"
+_SPECIALISTS = "similaripy", "sparse_dot_topn", "superkmeans", "rabitqlib", "hnswlib", "usearch", "scann", "pykdtree"
 _FOOTPRINT = "Start-up and memory"
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKER = "<!-- Everything below is written by `python3 run.py bench`. -->"

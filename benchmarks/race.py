@@ -27,7 +27,7 @@ class Entrants:
 class Race:
     work: str
     data: str
-    must: float
+    must: float | None
     aim: float | None
     prepare: Callable[[], Entrants]
 
@@ -55,9 +55,12 @@ class Race:
         excess = losses["gougu"] / losses[rival] - 1
         ours += f", inertia {excess:+.2%}" if entrants.loss else ""
         ratio = seconds[rival] / seconds["gougu"]
-        verdict = f"{ratio:.2f}x" if ratio >= self.must and excess <= _MOST_EXCESS_LOSS else f"{ratio:.2f}x (missed)"
-        aim = f"{self.aim:g}x" if self.aim else ""
-        return f"| {self.work} | {self.data} | {ours} | {rival} {theirs}{caveat} | {verdict} | {self.must:g}x | {aim} |"
+        return self.row(ours, f"{rival} {theirs}{caveat}", ratio, is_as_good=excess <= _MOST_EXCESS_LOSS)
+
+    def row(self, ours: str, theirs: str, ratio: float, is_as_good: bool = True) -> str:
+        verdict = f"{ratio:.2f}x" if ratio >= (self.must or 0) and is_as_good else f"{ratio:.2f}x (missed)"
+        must, aim = (f"{target:g}x" if target else "" for target in (self.must, self.aim))
+        return f"| {self.work} | {self.data} | {ours} | {theirs} | {verdict} | {must} | {aim} |"
 
 
 def _fastest(runner: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,5 +1,6 @@
 """One contract for all five kinds."""
 
+import gc
 import pickle
 import threading
 import tracemalloc
@@ -304,6 +305,7 @@ def test_memory_is_bounded_and_reclaimed(kind, dims, monkeypatch):
         index, sizes = gg.Index(rows[:count], metric="cosine", kind=kind), []
         for start in range(0, count // 5, count // 50):
             index.upsert(rows[start : start + count // 50], range(start, start + count // 50))
+            gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
         index.remove(range(count // 2))
         last = tracemalloc.get_traced_memory()[0]

@@ -34,7 +34,7 @@ def test_for_any_k_and_under_filters(kind, metric, random):
     rows, queries = embeddings(ROWS, 1, metric == "dot"), embeddings(2000, 2)
     index = gg.Index(rows, metric=metric, kind=kind, recall=TARGET)
     assert TARGET <= index.recall < 1
-    assert recall(index, queries) == pytest.approx(index.recall, abs=0.025)
+    assert index.recall - 0.015 < recall(index, queries) < index.recall + 0.05
     for k in (1, 4, 10, 30, 300):
         assert recall(index, queries[: 100_000 // k], k) >= TARGET - 0.01, k
     for share in (0.5, 0.05, 0.001):

@@ -43,7 +43,7 @@ def _from_objects(name: str, listed: list[Any]) -> Array:
     kinds = set(map(type, listed))
     if listed and all(issubclass(kind, str) for kind in kinds):
         return np.array(listed if kinds == {str} else list(map(str.__str__, listed)), object)
-    if all(issubclass(kind, numbers.Integral) and kind is not bool for kind in kinds):
+    if all(issubclass(kind, numbers.Integral) and not issubclass(kind, bool) for kind in kinds):
         try:
             return np.array([int(each) for each in listed] if kinds != {int} else listed, np.int64)
         except OverflowError:

@@ -304,7 +304,12 @@ class Index:
 
     def _stored_form(self) -> tuple[dict[str, Any], dict[str, Array]]:
         metric, steps = space_file.stored_form(self._metric)
-        facts = {"metric": metric, "wishes": asdict(self._wishes), "dimensions": self._dims, "next_id": self._next_id}
+        facts: dict[str, Any] = {
+            "metric": metric,
+            "wishes": asdict(self._wishes),
+            "dimensions": self._dims,
+            "next_id": self._next_id,
+        }
         facts |= {"columns": space_file.plain_names(self._names), "metadata": self.metadata}
         if not self._collection:
             return facts, prefixed("space", steps)

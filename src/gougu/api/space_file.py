@@ -25,7 +25,8 @@ def stored_form(metric: AnyMetric) -> tuple[dict[str, Any], dict[str, Array]]:
     facts: dict[str, Any] = {"name": name or "minkowski", "p": None if name else chosen.formula.p, "space": None}
     if not isinstance(metric, Space):
         return facts, {}
-    steps, space = metric._steps, {"clip": metric.clip, "center": metric.center, "scale": metric.scale, "groups": None}
+    steps = metric._steps
+    space: dict[str, Any] = {"clip": metric.clip, "center": metric.center, "scale": metric.scale, "groups": None}
     facts["space"] = space
     if not steps:
         return facts, {}

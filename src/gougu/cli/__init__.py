@@ -2,33 +2,34 @@
 
 import io
 import sys
+from collections.abc import Callable
 
 import typer
 
 from gougu.cli import cluster, console, dedupe, example, index, info, options, pairs, search, thresholds
 
-app = typer.Typer(
-    help="Vector similarity: search, deduplicate and cluster.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-_COMMANDS = (
-    search.search,
-    pairs.pairs,
-    dedupe.dedupe,
-    thresholds.thresholds,
-    cluster.cluster,
-    example.example,
-    info.info,
-)
-for command in _COMMANDS:
-    app.command()(options.with_groups(command))
 
-_index_app = typer.Typer(help="Build, change and inspect an index file. `gougu search` reads it.", no_args_is_help=True)
-for command in (index.build, index.add, index.remove, index.info):
-    _index_app.command()(options.with_groups(command))
-app.add_typer(_index_app, name="index")
+def _commands(summary: str, *commands: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    for command in commands:
+        group.command()(options.with_groups(command))
+    return group
+
+
+app = _commands(
+    "Vector similarity: search, index, deduplicate and cluster.",
+    *(search.search, pairs.pairs, dedupe.dedupe, thresholds.thresholds, cluster.cluster, example.example, info.info),
+)
+app.add_typer(
+    _commands(
+        "Build, change and inspect an index file, which `gougu search` reads.",
+        index.build,
+        index.add,
+        index.remove,
+        index.info,
+    ),
+    name="index",
+)
 
 
 def main() -> None:

@@ -129,9 +129,7 @@ def _check_measuring(index: Index, measuring: Measuring) -> None:
     if (named and named != base_metric(index.metric)) or any(
         dataclasses.astuple(replace(measuring, metric=None, p=None))
     ):
-        raise ValueError(
-            f"the index measures by {index.metric}, which cannot be changed; leave out the measuring options"
-        )
+        raise ValueError(f"the index measures by {index.metric}, which cannot be changed; leave that option out")
 
 
 def _among_themselves(index: Index, ids: Any, k: int) -> Neighbors:

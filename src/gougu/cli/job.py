@@ -68,9 +68,7 @@ def load(
     inputs = [shard for path in (data, queries) if isinstance(path, Path) for shard in formats.shards(path)]
     check_destinations(outputs, inputs)
     if indexes := [path for path in inputs if is_container(path)]:
-        raise ValueError(
-            f"{indexes[0]} is an index, which serves only as the data of `gougu search`; name the vectors' own file"
-        )
+        raise ValueError(f"{indexes[0]} is an index, which only `gougu search` reads; name a file of vectors")
     if reading.verbose:
         console.be_verbose()
 

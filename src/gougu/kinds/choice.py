@@ -19,7 +19,7 @@ KINDS: dict[str, type[Kind]] = {kind.name: kind for kind in (Flat, KdTree, Ivf, 
 
 _MOST_TREE_DIMS = 12
 _CHEAP_QUERY = 4e4  # nanoseconds. No approximate kind is much faster than this
-_MOST_LISTED_ROWS = 2_000_000  # a list's cost grows as the root of the rows, and a graph's far slower
+_MOST_LISTED_ROWS = 500_000  # a list's cost grows as the root of the rows, and a graph's far slower
 
 
 def exact_cost(rows: int, dims: int, formula: Formula, queries: int) -> float:

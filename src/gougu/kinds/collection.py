@@ -23,7 +23,7 @@ _MOST_DEAD_SHARE = 0.05
 _RECALIBRATION_SHARE = 0.1
 # A named kind is used even where it is this many times slower than the exact scan, or takes this long for a query.
 _PATIENCE, _PATIENT_QUERY = 4, 1e6
-_WORTHWHILE = 0.7  # `auto` stays exact unless a kind takes less than this share of the time
+_WORTHWHILE = 0.5  # `auto` stays exact unless a kind takes less than this share of the time
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,6 @@ def _scan(
             askers,
             sifter,
             collector,
-            collector.cutoffs,
             scorer,
         )
 

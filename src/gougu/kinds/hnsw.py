@@ -109,8 +109,8 @@ class Hnsw(Kind):
         self._first_upper = Growing((np.cumsum(lines) - lines).astype(np.uint32))
 
     def _graph(self) -> Graph:
-        arrays = self._links, self._upper_links, self._first_upper, self._next_copy
-        return Graph(*(each.array for each in arrays), self._entry, self._top)
+        lines = self._links.array, self._upper_links.array, self._first_upper.array
+        return Graph(*lines, self._next_copy.array, self._entry, self._top)
 
     def _lines(self, nodes: Ids, layer: int) -> Array:
         return (
@@ -261,7 +261,8 @@ class Hnsw(Kind):
         found, cost = Found.blank(count, request.k), self.cost(rows, count, request.k, min(request.effort, _MOST_WIDTH))
 
         def step(start: int, stop: int) -> None:
-            run_scoring(partial(walk.search, *self._arguments(rows, request, found), start, stop), scorer)
+            arguments: tuple[Any, ...] = *self._arguments(rows, request, found), start, stop
+            run_scoring(partial(walk.search, *arguments), scorer)
 
         pool.run_in_slices(step, count, pool.step_size(count, cost / 2))
         return found

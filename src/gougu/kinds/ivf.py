@@ -83,9 +83,7 @@ def _scan(
     for label in range(len(sizes)):
         start, length = ends[label - 1] if label else 0, (sizes[label] + WIDTH - 1) // WIDTH
         if start < ends[label]:
-            scan_panels(
-                panels, firsts[label], length, askers[start : ends[label]], sifter, collector, collector.cutoffs, scorer
-            )
+            scan_panels(panels, firsts[label], length, askers[start : ends[label]], sifter, collector, scorer)
     for query in queries:
         line, count = collector.entries[query], 0
         while count < len(line) and line[count] != BLANK:
@@ -150,7 +148,7 @@ class Ivf(Kind):
         apart = paired(self._centres, self._centres, formula, (firsts.repeat(choices), near.ravel())).reshape(
             near.shape
         )
-        # In units of the square to the first centre. By the law of cosines, `along` is the overlap of the two residuals.
+        # In units of the square to the first centre. By the law of cosines, `along` is the residuals' product.
         to_row, apart = ((each / to_row.min(axis=1, keepdims=True)) ** power for each in (to_row, apart))
         along = (1 + to_row - apart) / 2
         losses = np.nan_to_num(to_row + along**2, nan=math.inf, posinf=math.inf)
@@ -221,10 +219,12 @@ class Ivf(Kind):
         )
 
         def step(own: Ids) -> None:
-            run_scoring(
-                partial(_scan, *self._arguments(request, packed, routes, own, entries), found.slots, found.distances),
-                scorer,
+            arguments: tuple[Any, ...] = (
+                *self._arguments(request, packed, routes, own, entries),
+                found.slots,
+                found.distances,
             )
+            run_scoring(partial(_scan, *arguments), scorer)
 
         order = np.argsort(routes[:, 0], kind="stable")  # queries that lie close go to one thread, and share more lists
         work = np.cumsum(lists.sizes[routes[order]].sum(axis=1) + 1000)

@@ -17,8 +17,9 @@ from gougu.kernels.jit import helper, kernel, view
 from gougu.kernels.layout import TERMS, Layout, Packed, Tile
 from gougu.kernels.rows import Array, Element, Ids, Rows, rows_of
 from gougu.kinds.kind import Request
+from gougu.kinds.shortlist import Shortlists
 from gougu.search.bound import Geometry, Placement, place
-from gougu.search.loops import Collector
+from gougu.search.nearest import Nearest
 from gougu.search.panels import Packer, Side, packing_cost
 from gougu.search.scorer import Scorer
 from gougu.search.screen import pair_cost
@@ -111,12 +112,11 @@ def scan_panels(
     length: int,
     askers: Ids,
     sifter: Sifter,
-    collector: Collector,
-    cutoffs: Array,
+    collector: Nearest | Shortlists,
     scorer: Scorer,
 ) -> None:
     """Run the `askers` over `length` panels of a list."""
-    heads, lows = sifter.hits
+    (heads, lows), cutoffs = sifter.hits, collector.cutoffs
     start = 0
     while start < len(askers):
         count = min(len(askers) - start, _QUERIES_AT_ONCE)

@@ -20,8 +20,7 @@ from gougu.kernels.jit import helper, kernel
 from gougu.kernels.rows import OCTET, Array, Element, Ids, padded, rows_of
 from gougu.kinds.kind import Found, Kind, Request
 from gougu.kinds.lists import placement_arrays, restore_placement, stored_tile
-from gougu.kinds.shortlist import entry_for, key_of, score_shortlist, slot_of
-from gougu.search import heap
+from gougu.kinds.shortlist import Picker, pick_least, score_shortlist
 from gougu.search.bound import Placement, place
 from gougu.search.matrix import matrix
 from gougu.search.scorer import Scorer, run_scoring, scorer_for, scoring_cost
@@ -55,13 +54,23 @@ class Prober(NamedTuple):
     doubts: Array
     buckets: Ids
     met: Ids  # a bit for each slot
-    entries: Ids
+    slots: Array
+    keys: Array
+    picker: Picker
+
+    @staticmethod
+    def new(flips: Ids, slots: int) -> "Prober":
+        ranked, doubts = np.empty(64, np.int64), np.empty(64, np.float32)
+        met = np.zeros(slots // 64 + 1, np.int64)
+        listed, keys = np.empty(slots + 1, np.uint32), np.empty(slots + 80, np.float32)
+        return Prober(flips, ranked, doubts, np.empty_like(flips), met, listed, keys, Picker.among(slots))
 
 
 @cache
 def _flips(bits: int, count: int) -> Ids:
     """The likeliest sets of signs to be wrong. The i-th least certain projection is about i + 1 times the least."""
-    waiting, found = [(0, 0, 0)], []
+    waiting = [(0, 0, 0)]
+    found: list[int] = []
     while waiting and len(found) < count:
         unlikeliness, flips, unused = heapq.heappop(waiting)
         found.append(flips)
@@ -123,7 +132,7 @@ def _search(
     stop: int,
     scorer: Scorer,
 ) -> None:
-    entries = prober.entries
+    slots = prober.slots
     for query in range(start, stop):
         sketch, norm, unseen = asked.sketches[query], asked.terms[query, -2], hidden[query] if len(hidden) else -1
         for table in range(_TABLES):
@@ -135,30 +144,24 @@ def _search(
             marks, prober.met[word] = prober.met[word], 0
             while marks:
                 slot, marks = 64 * word + lowest_bit(marks), marks & (marks - 1)
-                entries[count], met, count = slot, met + 1, count + (eligible[slot] & (slot != unseen))
-        found.shares[query], kept, bar = count / max(met, 1), 0, np.float32(math.inf)
+                slots[count], met, count = slot, met + 1, count + (eligible[slot] & (slot != unseen))
         for at in range(count):
-            prefetch(tables.sketches, entries[min(at + 16, count - 1)] * (_WORDS + 1))
-            slot, differing = entries[at], 0
+            prefetch(tables.sketches, as_index(slots[min(at + 24, count - 1)]) * (_WORDS + 1))
+            slot, differing = slots[at], 0
             for word in range(_WORDS):
                 differing += count_bits(tables.sketches[slot, word] ^ sketch[word])
-            key = tables.terms[slot, 2 * _WORDS + 1] - norm * tables.terms[slot, 2 * _WORDS] * cosines[differing]
-            if not key < bar:
-                continue
-            entries[kept], kept = entry_for(key, slot), kept + 1
-            if kept == 3 * width:
-                heap.select(entries, None, kept, width)
-                kept, bar = width, key_of(entries[width - 1])
-        heap.select(entries, None, kept, min(width, kept))
-        heap.select(entries, None, min(width, kept), min(2 * found.slots.shape[1], width, kept))
-        for at in range(min(width, kept)):
-            entries[at] = slot_of(entries[at])
-        score_shortlist(query, entries[: min(width, kept)], found.slots[query], found.distances[query], scorer)
+            along = norm * tables.terms[slot, 2 * _WORDS] * cosines[np.uint32(differing)]
+            prober.keys[at] = tables.terms[slot, 2 * _WORDS + 1] - along
+        shortlist, found.shares[query] = prober.picker.places[: min(width, count)], count / max(met, 1)
+        pick_least(prober.keys, count, len(shortlist), min(2 * found.slots.shape[1], len(shortlist)), prober.picker)
+        for at in range(len(shortlist)):
+            shortlist[at] = slots[shortlist[at]]
+        score_shortlist(query, shortlist, found.slots[query], found.distances[query], scorer)
 
 
 def _width(k: int, effort: float) -> int:
     """Of the shortlist."""
-    return math.ceil(k + 9 * math.sqrt(k * effort))
+    return math.ceil(k + 10 * math.sqrt(k * effort))
 
 
 class Lsh(Kind):
@@ -250,15 +253,7 @@ class Lsh(Kind):
         flips = _flips(tables.bits, _MOST_PROBES)[: math.ceil(effort)]
 
         def step(start: int, stop: int) -> None:
-            marks = np.zeros(len(rows) // 64 + 1, np.int64)
-            prober = Prober(
-                flips,
-                np.empty(64, np.int64),
-                np.empty(64, np.float32),
-                np.empty_like(flips),
-                marks,
-                np.empty(len(rows) + 1, np.int64),
-            )
+            prober = Prober.new(flips, len(rows))
             run_scoring(
                 partial(
                     _search,

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gougu.kernels.intrinsics import as_index
+from gougu.kernels import routines, sieve
+from gougu.kernels.intrinsics import as_index, bits_within, call, lowest_bit
 from gougu.kernels.jit import helper, with_methods
 from gougu.kernels.rows import Array, Ids
 from gougu.search import heap
@@ -59,15 +60,46 @@ def score_shortlist(query: int, shortlist: Array, slots: Ids, distances: Array, 
             slots[place], distances[place] = slot, distance
 
 
+class Picker(NamedTuple):
+    """One thread's."""
+
+    write_minima: int
+    minima: Array
+    places: Ids
+
+    @staticmethod
+    def among(most: int) -> "Picker":
+        return Picker(routines.address(sieve.write_minima), np.empty(most, np.float32), np.empty(most, np.int64))
+
+
+@helper
+def pick_least(keys: Array, count: int, wanted: int, leading: int, picker: Picker) -> None:
+    """List the places of the least keys, with the `leading` least first. `keys` has a vector to spare.
+
+    Few more than w keys are under the w-th least of the minima of twice w groups.
+    """
+    groups, bar, listed = (2 * wanted // sieve.LANES + 1) * sieve.LANES, np.float32(np.inf), 0
+    if 2 * groups < count:
+        call(picker.write_minima, (keys, count, picker.minima, groups))
+        heap.select(picker.minima, None, groups, wanted)
+        bar = picker.minima[wanted - 1]
+    for first in range(0, count, 64):
+        marks = bits_within(keys, None, bar, first)
+        while marks and first + lowest_bit(marks) < count:
+            place, marks = first + lowest_bit(marks), marks & (marks - 1)
+            picker.places[listed], listed = entry_for(keys[place], place), listed + 1
+    heap.select(picker.places, None, listed, wanted)
+    heap.select(picker.places, None, wanted, leading)
+    for at in range(wanted):
+        picker.places[at] = slot_of(picker.places[at])
+
+
 @with_methods
 class Shortlists(NamedTuple):
     """A collector for one thread. A row that is offered twice is listed once."""
 
     entries: Ids  # [query][place]
     cutoffs: Array
-
-    def cutoff(self, query: int) -> np.float32:
-        return self.cutoffs[query]
 
     def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         entries, entry = self.entries[query], entry_for(low if low == low else np.float32(-np.inf), row)

@@ -105,7 +105,7 @@ def _shortlist(
     graph: Graph, walker: Walker, size: int, k: int, doubt: float, eligible: Array, hidden: int
 ) -> tuple[int, int]:
     """The eligible rows that may be among the k nearest, given the codes' noise; and how many nodes were eligible."""
-    count, nodes, bar = 0, 0, np.inf
+    count, nodes, bar = 0, 0, np.float32(np.inf)
     for entry in walker.pool[:size]:
         slot, taken = slot_of(entry), 0
         is_near = not key_of(entry) - doubt * noise(walker.gauge, slot) > bar
