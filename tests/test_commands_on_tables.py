@@ -168,7 +168,7 @@ def test_thresholds(gougu):
         ("search people.csv -m dot --id nom", "the columns are: 'id', 'name', 'age', 'income'"),
         ("search people.csv -m dot --vector name", "row 0 holds 'ann' in column 'name'"),
         ("search people.csv -m dot --query cat", "--query needs --text"),
-        ("search texts.csv --text text --query zzz", "no text has any word of 'zzz'"),
+        ("search texts.csv --text text --query zzz", "has learned no word of 'zzz'"),
         ("search texts.csv --text text --scale zscore", "scale='zscore' would make the sparse rows"),
         ("search people.csv -m dot --group height=1", "must be COLUMNS=WEIGHT"),
         ("search p*.csv -m dot -o people.csv", "people.csv is also an input"),

@@ -248,6 +248,19 @@ def test_bad_settings(options, message):
         gg.Index(**options)
 
 
+def test_ids_may_come_from_a_generator_that_asks_the_index():
+    index = gg.Index(np.eye(3), metric="dot")
+    index.remove(each for each in [1, 9, "a", None] if each in index)
+    assert index.search([1, 1, 1], only=(each for each in [1, 2] if each in index)).ids.tolist() == [2]
+
+
+@pytest.mark.parametrize("names", [["a", "b"], [("x", 1), ("x", 2)]])
+def test_a_frames_row_is_matched_by_name(names):
+    frame = pd.DataFrame([[0, 1], [1, 0]], columns=pd.Index(names))
+    index = pickle.loads(pickle.dumps(gg.Index(frame, metric="euclidean")))
+    assert index.search(frame.iloc[0, ::-1], 1).ids.tolist() == [0]
+
+
 def test_the_callers_arrays_are_not_kept():
     rows, ids = np.eye(3, dtype=np.float32), np.array([9, -4, 2**62])
     index = gg.Index(rows, ids, metric="dot")
@@ -308,6 +321,7 @@ def test_memory_is_bounded_and_reclaimed(kind, dims, monkeypatch):
             gc.collect()
             sizes.append(tracemalloc.get_traced_memory()[0])
         index.remove(range(count // 2))
+        gc.collect()
         last = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
     allowed, directions = 1.6 * rows.nbytes + (200 + 32) * len(rows), 448 * dims * 4

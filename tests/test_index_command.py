@@ -44,6 +44,23 @@ def test_ids_take_the_indexs_type(gougu):
     assert gg.Index.open("people.gougu").ids.tolist() == ["b", "c", "d"]
 
 
+def test_later_files_are_read_as_the_first_was(gougu):
+    Path("a.csv").write_text("sku;x;y\n1;1,5;2,5\n2;3,1;4,2\n3;5;7\n")
+    gougu("index build a.csv --id sku --decimal , -m euclidean -o a.gougu")
+    Path("new.csv").write_text("sku;x;y\n4;1.235;2.501\n")
+    gougu("index add a.gougu new.csv")
+    assert gg.Index.open("a.gougu").get(4).tolist() == [1235, 2501]
+    for content, message in [
+        ("id;x;y\n1;0;0\n", "no column 'sku'"),
+        ("sku;pay;age\n1;0;0\n", "lacks the index's columns"),
+    ]:
+        Path("other.csv").write_text(content)
+        assert message in gougu("index add a.gougu other.csv --upsert", status=1)[1]
+    Path("gone.csv").write_text("id,sku\n1,3\n")
+    gougu("index remove a.gougu --from gone.csv --from new.csv")
+    assert gg.Index.open("a.gougu").ids.tolist() == [1, 2]
+
+
 def test_texts(gougu):
     gougu("index build texts.csv --text Text -o texts.gougu")
     truth, _ = gougu("search texts.csv --text Text --query cat --query 下雨")
@@ -64,7 +81,8 @@ def test_texts(gougu):
         ("index remove people.gougu b nobody", "no row with the id 'nobody'"),
         ("index add people.gougu bare.csv", "has no ids"),
         ("index add missing.gougu people.csv", "No such file"),
-        ("index build people.csv -m dot -o texts.csv", "is not an index"),
+        ("index build people.csv -m dot -o texts.csv", "is not a .csv file"),
+        ("index build people.csv -m dot -o bare", "is not an index"),
         ("index build people.csv -m dot --kind kdtree -o new.gougu", "the kinds that can"),
         ("index info people.csv", "is not a gougu index"),
     ],
@@ -72,7 +90,8 @@ def test_texts(gougu):
 def test_refusals_change_nothing(gougu, line, message):
     gougu("index build people.csv -m euclidean -o people.gougu")
     Path("cut.gougu").write_bytes((before := Path("people.gougu").read_bytes())[:-9])
-    Path("bare.csv").write_text("age,income\n1,2\n")
+    for name in ("bare.csv", "bare"):
+        Path(name).write_text("age,income\n1,2\n")
     assert message in gougu(line, status=1)[1]
     assert Path("people.gougu").read_bytes() == before
 

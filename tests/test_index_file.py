@@ -64,6 +64,15 @@ def test_any_changed_byte_or_length_is_refused(saved, random):
             gg.Index.open(path)
 
 
+def test_a_save_that_could_not_be_opened_is_refused(tmp_path):
+    index = gg.Index([[1, 2]], metric="dot")
+    with pytest.raises(FileNotFoundError, match=r"missing.a\.gougu"):
+        index.save(tmp_path / "missing" / "a.gougu")
+    index.metadata = None
+    with pytest.raises(ValueError, match="metadata must be a dict"):
+        index.save(tmp_path / "a.gougu")
+
+
 def test_a_newer_file_asks_for_a_newer_gougu(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(container, "VERSION", container.VERSION + 1)

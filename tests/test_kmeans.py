@@ -10,7 +10,7 @@ from sklearn.cluster import kmeans_plusplus
 from sklearn.exceptions import ConvergenceWarning
 
 import gougu as gg
-from gougu.cluster import seeding
+from gougu.cluster import dense, seeding
 from gougu.cluster.dense import DensePoints
 from gougu.search import centre_loop, centres
 from gougu.search.centres import CentreScan
@@ -19,6 +19,12 @@ from gougu.space.metrics import as_metric
 from tests import data, oracle
 
 METRICS = ["euclidean", "cosine"]
+
+
+@pytest.fixture
+def running_sums(monkeypatch):
+    """Small sets keep their sums from one iteration to the next, as large ones do."""
+    monkeypatch.setattr(dense, "_FEW_VALUES", 0)
 
 
 def blobs(rows, dims, count, spread=1.0, dtype=np.float32, seed=0):
@@ -49,7 +55,7 @@ def assert_is_lloyd(model, rows, starts, metric, iterations):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(("dims", "count"), [(3, 7), (33, 50), (97, 20), (200, 3)])
-def test_the_labels_are_those_of_plain_lloyd(metric, dims, count):
+def test_the_labels_are_those_of_plain_lloyd(metric, dims, count, running_sums):
     rows = blobs(1500, dims, 12)
     model = gg.KMeans(count, metric=metric, init=rows[:count], max_iter=15, tol=0).fit(rows)
     assert_is_lloyd(model, rows, rows[:count], metric, 15)
@@ -72,6 +78,11 @@ def test_no_bound_hides_the_nearest_centre(instruction_set, metric, keeps_rows, 
                 share = step * random.integers(2, size=(75, 1))
                 before, at = at, at + share * (rows[random.integers(300, size=75)] - at)
                 labels = scan.reassign(at, paired(before, at, formula))
+
+
+def test_ties_among_decimals_fall_as_they_do_for_plain_means():
+    rows = np.array([[0.1], [0.4], [0.3], [0.8], [0.2]])
+    assert_is_lloyd(gg.KMeans(2, init=rows[:2], tol=0).fit(rows), rows, rows[:2], "euclidean", 9)
 
 
 def test_bounds_spare_most_pairs_once_centres_settle():
@@ -111,19 +122,19 @@ def test_sparse_rows_give_the_dense_result(metric, dtype, kind, random):
         gg.normalize(rows) * (np.finfo(dtype).tiny * 1e9 if kind == "tiny" else 1) if kind in ("unit", "tiny") else rows
     ).astype(dtype)
     for options in ({"init": rows[:12].toarray() + 0}, {"random_state": 1}):
-        ours, dense = (gg.KMeans(12, metric=metric, max_iter=6, **options).fit(each) for each in (rows, rows.toarray()))
-        np.testing.assert_array_equal(ours.labels_, dense.labels_)
+        ours, full = (gg.KMeans(12, metric=metric, max_iter=6, **options).fit(each) for each in (rows, rows.toarray()))
+        np.testing.assert_array_equal(ours.labels_, full.labels_)
         np.testing.assert_allclose(
-            ours.cluster_centers_, dense.cluster_centers_, atol=1e-12 * dense.cluster_centers_.max()
+            ours.cluster_centers_, full.cluster_centers_, atol=1e-12 * full.cluster_centers_.max()
         )
-        np.testing.assert_allclose(ours.distances_, dense.distances_, rtol=1e-11, atol=1e-15 * (metric == "cosine"))
-        np.testing.assert_array_equal(dense.predict(rows), ours.predict(rows.toarray()))
+        np.testing.assert_allclose(ours.distances_, full.distances_, rtol=1e-11, atol=1e-15 * (metric == "cosine"))
+        np.testing.assert_array_equal(full.predict(rows), ours.predict(rows.toarray()))
         np.testing.assert_allclose(ours.transform(rows).min(axis=1), ours.distances_, rtol=1e-11, atol=1e-15)
 
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_a_weight_counts_as_copies(metric, form, random):
+def test_a_weight_counts_as_copies(metric, form, random, running_sums):
     rows, weights = blobs(300, 6, 4), random.integers(4, size=300)
     model = gg.KMeans(6, metric=metric, init=rows[weights > 0][:6])
     copies = vars(model.fit(form(np.repeat(rows, weights, axis=0)))).copy()
@@ -241,7 +252,7 @@ def test_scale_changes_no_label(scale, metric):
     np.testing.assert_array_equal(scaled.labels_, plain.labels_)
 
 
-def test_an_outlier_leaves_no_trace_in_a_cluster_that_it_passed_through():
+def test_an_outlier_leaves_no_trace_in_a_cluster_that_it_passed_through(running_sums):
     rows = np.vstack([blobs(200, 2, 1, dtype=np.float64), [[1e30, 0], [-1e30, 0]]])
     model = gg.KMeans(3, init=[[0, 0], [0, 1e31], [0, -1e31]], tol=0).fit(rows)
     np.testing.assert_allclose(model.cluster_centers_[model.labels_[0]], rows[:200].mean(axis=0), rtol=1e-12)

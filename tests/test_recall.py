@@ -70,6 +70,22 @@ def test_sample_queries_set_the_effort(kind):
     assert 0.59 <= recall(index, strange[1000:]) < TARGET
 
 
+@pytest.mark.parametrize(("copies", "noise"), [(2, 0), (4, 0.005), (25, 0)])
+def test_twins_do_not_flatter_the_measure(kind, copies, noise, random):
+    rows = embeddings(ROWS // copies, 1).repeat(copies, axis=0)
+    index = gg.Index(
+        rows + noise * random.standard_normal(rows.shape, np.float32), metric="cosine", kind=kind, recall=TARGET
+    )
+    assert min(recall(index, embeddings(2000, 2), k) for k in (1, 10)) >= TARGET - 0.01
+
+
+def test_a_few_new_rows_far_from_the_rest(kind):
+    index, far = gg.Index(embeddings(ROWS, 1), metric="euclidean", kind=kind, recall=TARGET), embeddings(1100, 3) + 100
+    index.add(far[:1000])
+    assert recall(index, np.vstack([embeddings(1200, 2), far[1000:]])) >= TARGET - 0.01
+    assert kind == "lsh" or recall(index, far[1000:]) >= TARGET
+
+
 def test_auto_stays_exact_while_that_is_as_fast(monkeypatch, random):
     def chosen(rows, **options):
         return gg.Index(rows, **{"metric": "euclidean", "recall": TARGET} | options).kind

@@ -1,7 +1,7 @@
 """The caller's ids: whole numbers as int64, or texts as an array of `str`."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,11 @@ class UnknownIdError(KeyError, ValueError):
 
 def is_one_id(value: Any) -> bool:
     return isinstance(value, str | bytes) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0
+
+
+def settled(ids: Any) -> Any:
+    """A generator is run before the index is locked, since it may itself ask the index."""
+    return ids if ids is None or is_one_id(ids) or isinstance(ids, Sized) else list(ids)
 
 
 def as_ids(name: str, value: Any, like: Array | None) -> Array:

@@ -4,7 +4,7 @@ import copy
 import numbers
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from gougu.api import space_file
-from gougu.api.ids import UnknownIdError, as_ids, is_one_id, require_distinct
+from gougu.api.ids import UnknownIdError, as_ids, is_one_id, require_distinct, settled
 from gougu.api.inputs import (
     Input,
     aligned,
@@ -120,8 +120,9 @@ class Index:
         return self._collection.shelf.live if self._collection else 0
 
     def __contains__(self, id: Any) -> bool:
-        with self._lock:
+        with self._lock, suppress(ValueError):
             return is_one_id(id) and bool(self._slots("id", id)[1][0] != ABSENT)
+        return False
 
     def __repr__(self) -> str:
         return f"<Index of {len(self):,} rows: metric={self._metric!r}, kind={self.kind!r}, recall={self.recall:.3f}>"
@@ -171,13 +172,15 @@ class Index:
 
     def remove(self, ids: Any) -> None:
         """Remove one id or many. If any is unknown, that is a `KeyError`, and none is removed."""
+        ids = settled(ids)
         with self._changing():
             slots = np.unique(self._known_slots(ids))
             if self._collection and len(slots):
                 self._collection.change([], EVERY_ROW, slots)
 
     def get(self, ids: Any) -> Any:
-        """A copy of the rows as they were given: (n, d), or (d,) for one id."""
+        """A copy of the rows before any preprocessing, as floats: (n, d), or (d,) for one id."""
+        ids = settled(ids)
         with self._lock:
             slots = self._known_slots(ids)
             rows = self._collection.shelf.originals[slots] if self._collection else np.empty((0, self._dims or 0))
@@ -214,6 +217,7 @@ class Index:
                 ):
                     return found
         k, given = require_count("k", k), as_input("queries", queries)
+        only, exclude = settled(only), settled(exclude)
         with self._lock:
             collection, (asked, eligible) = self._collection, self._question(given, only, exclude)
             if (
@@ -271,6 +275,7 @@ class Index:
     ) -> Pairs:
         """The pairs that meet the threshold. `left` counts the queries, and `right` holds ids."""
         limit, given = self._base.max_distance(max_distance, min_similarity), as_input("queries", queries)
+        only, exclude = settled(only), settled(exclude)
         require_finite(given)
         with self._lock:
             collection, (asked, eligible) = self._collection, self._question(given, only, exclude)
@@ -303,6 +308,8 @@ class Index:
             yield
 
     def _stored_form(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        if not isinstance(self.metadata, dict):
+            raise ValueError(f"metadata must be a dict, not {type(self.metadata).__name__}")
         metric, steps = space_file.stored_form(self._metric)
         facts: dict[str, Any] = {
             "metric": metric,
@@ -321,7 +328,7 @@ class Index:
         index = cls(metric=space_file.restore(facts["metric"], stored.part("space")), **facts["wishes"])
         index._dims = facts["dimensions"] and require_count("dimensions", facts["dimensions"])
         index._names, index._next_id, index.metadata = (
-            tuple(facts["columns"]),
+            space_file.names_from(facts["columns"]),
             int(facts["next_id"]),
             dict(facts["metadata"]),
         )
@@ -399,6 +406,7 @@ class Index:
         return wanted, slots[taken]
 
     def _write(self, given: Input, ids: Any, *, replacing: bool, samples: Any = None) -> Array:
+        ids = settled(ids)
         with self._changing():
             collection = self._collection
             if self._dims:

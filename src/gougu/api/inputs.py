@@ -63,8 +63,13 @@ def as_input(name: str, value: Any) -> Input:
         raise ValueError(f"{name} must be a vector or a table of rows, but has {array.ndim} axes; {remedy}")
     rows = array[None] if array.ndim == 1 else array
     _check_shape(name, rows.shape, MOST_DIMS)
-    names = tuple(value.columns) if hasattr(type(value), "columns") else ()
+    names = tuple(value.columns) if hasattr(type(value), "columns") else _labels(value)
     return Input(name, rows, array.ndim == 1, names if len(set(names)) == rows.shape[1] else ())
+
+
+def _labels(value: Any) -> tuple[Any, ...]:
+    """A pandas Series that is a frame's row is labelled with its columns' names."""
+    return tuple(value.index) if hasattr(type(value), "iloc") and value.index.dtype.kind == "O" else ()
 
 
 def _check_shape(name: str, shape: tuple[int, ...], most_dims: int) -> None:

@@ -73,7 +73,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.cluster_sizes_, self.mean_distances_ = found.sizes, found.mean_distances
         self._n_features_out = len(found.centres)
         if found.is_short_of_rows:
-            message = f"X has fewer distinct rows than n_clusters={self.n_clusters}, so some clusters are empty"
+            message = "X has fewer distinct rows of any weight than n_clusters, so some clusters are empty"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 

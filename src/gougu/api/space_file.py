@@ -14,9 +14,14 @@ from gougu.storage.container import Stored, require
 _LINES = "low", "high", "shift", "divisor"
 
 
-def plain_names(names: tuple[Any, ...]) -> list[str | int]:
+def plain_names(names: tuple[Any, ...]) -> list[Any]:
     """A frame's column names, if JSON can hold them."""
-    return list(names) if set(map(type, names)) <= {str, int} else []
+    parts = (part for name in names for part in (name if isinstance(name, tuple) else [name]))
+    return list(names) if set(map(type, parts)) <= {str, int, float} else []
+
+
+def names_from(listed: list[Any]) -> tuple[Any, ...]:
+    return tuple(tuple(name) if isinstance(name, list) else name for name in listed)
 
 
 def stored_form(metric: AnyMetric) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -47,7 +52,7 @@ def restore(facts: dict[str, Any], stored: Stored) -> Metric | Space:
         lines = {line: stored.array(line, np.float64, dims) for line in _LINES}
         space._steps = Steps(centres_rows=space.center == "rows", **lines)
         space._names, space._data_type = (
-            tuple(facts["columns"]),
+            names_from(facts["columns"]),
             np.dtype(np.float64 if facts["is_wide"] else np.float32),
         )
     require(not space.needs_fitting, "its preprocessing is missing")

@@ -42,7 +42,9 @@ def _names(data: Vectors, text: str | None, rows: Ids) -> str:
     """What a reader would know the rows by."""
     texts = [column for column in data.columns if column.dtype == pl.String]
     named = [column for column in data.table if column.name == text] or (texts if data.id_name is None else [])
-    cells = [str(cell) for cell in (named[0].gather(rows) if named else ids_of(data, rows, "id"))]
+    cells = [
+        "" if cell is None else str(cell) for cell in (named[0].gather(rows) if named else ids_of(data, rows, "id"))
+    ]
     return " | ".join(cell if len(cell) <= _LONGEST_NAME else cell[:_LONGEST_NAME] + "…" for cell in cells)
 
 

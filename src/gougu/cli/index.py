@@ -61,8 +61,7 @@ def add(
 
     with indexed.changing(index) as opened:
         rows, before = indexed.read_like(opened, data, reading, are_queries=False), len(opened)
-        if rows.id_name is None and (upsert or opened.metadata.get("id")):
-            raise ValueError(f"{data} has no ids; name their column with --id")
+        indexed.require_ids(opened, rows, data, reading, upsert)
         ids = indexed.ids_for(opened, rows)
         if not upsert and (taken := next((each for each in ids or () if each in opened), None)) is not None:
             raise ValueError(f"{index} already has the id {taken!r}; to replace such rows, add --upsert")
@@ -75,21 +74,21 @@ def remove(
     index: IndexFile,
     ids: Annotated[list[str] | None, typer.Argument(help="The ids to remove.")] = None,
     *,
-    source: Annotated[
-        Path | None, typer.Option("--from", help="A table of more ids, or a .txt file of one a line.")
+    sources: Annotated[
+        list[Path] | None, typer.Option("--from", help="A table of more ids, or a .txt file of one a line.")
     ] = None,
-    id: Annotated[str | None, typer.Option(help="That table's column of ids, if it is not called id.")] = None,
+    id: Annotated[str | None, typer.Option(help="That table's column of ids, if it is not the index's own.")] = None,
 ) -> None:
     """Remove rows from an index, and from its file. If any id is unknown, none is removed."""
     import polars as pl
 
     from gougu.cli import indexed
 
-    if not (ids or source):
+    if not (ids or sources):
         raise ValueError("name the ids to remove, or a file of them with --from")
     with indexed.changing(index) as opened:
         before, listed = len(opened), [pl.Series(ids or [], dtype=pl.String)]
-        listed += [indexed.listed_ids(source, id)] if source else []
+        listed += [indexed.listed_ids(path, id or opened.metadata.get("id")) for path in sources or []]
         opened.remove([each for column in listed for each in indexed.as_own_ids(opened, column)])
     console.note(f"Removed {before - len(opened):,} rows. {index}: {indexed.summary(opened)}")
 
@@ -97,6 +96,7 @@ def remove(
 def info(index: IndexFile) -> None:
     """Check an index file, and say what it holds."""
     from gougu.api.index import Index
+    from gougu.files.choice import listed
 
     opened = Index.open(index)
     facts = {
@@ -107,7 +107,9 @@ def info(index: IndexFile) -> None:
         "target recall": f"{opened.target_recall:g}",
         "measured recall": f"{opened.recall:.3f}",
         "ids": "texts" if opened.ids.dtype.hasobject else "whole numbers",
+        "id column": opened.metadata.get("id"),
+        "vector columns": listed(opened.metadata.get("vector", [])),
         "texts": opened.metadata.get("text") and (opened.metadata.get("model") or "TF-IDF"),
-        "file": f"{index.stat().st_size / 1e6:,.1f} MB",
+        "file": f"{index.stat().st_size:,} bytes",
     }
     console.list_facts({name: fact for name, fact in facts.items() if fact})

@@ -21,7 +21,7 @@ from gougu.cli import console
 from gougu.cli.job import Job, embed_queries, embedder_for, hints_of, named_metric
 from gougu.cli.options import Measuring, Reading
 from gougu.cli.output import columns_of, ids_of, measures, side_by_side
-from gougu.files import formats, textual
+from gougu.files import choice, formats, textual
 from gougu.files.contents import Hints
 from gougu.files.destination import check_destinations
 from gougu.files.tables import WRITERS
@@ -41,6 +41,8 @@ def summary(index: Index) -> str:
 
 
 def check_destination(path: Path) -> None:
+    if path.suffix.lower() in WRITERS:
+        raise ValueError(f"an index is not a {path.suffix} file; name it {path.stem}.gougu")
     if path.is_file() and path.stat().st_size and path.suffix != ".gougu" and not is_container(path):
         raise ValueError(f"{path} exists and is not an index; name another file, such as {path.stem}.gougu")
 
@@ -56,7 +58,8 @@ def locked(path: Path) -> Iterator[None]:
 @contextmanager
 def changing(path: Path) -> Iterator[Index]:
     """Other commands that would change the file wait until this one has saved it."""
-    path.stat()
+    if not is_container(path):
+        Index.open(path)  # says what is wrong, before a lock file is made
     with locked(path):
         index = Index.open(path)
         yield index
@@ -64,7 +67,13 @@ def changing(path: Path) -> Iterator[Index]:
 
 
 def origin_of(job: Job, reading: Reading) -> dict[str, Any]:
-    origin = {"vector": job.data.vector_names, "id": job.data.id_name, "text": reading.text, "model": reading.model}
+    origin: dict[str, Any] = {
+        "vector": job.data.vector_names,
+        "id": job.data.id_name,
+        "text": reading.text,
+        "model": reading.model,
+    }
+    origin |= {"decimal": reading.decimal, "header": reading.header}
     return origin | ({"tfidf": job.embedder.learned()} if isinstance(job.embedder, TfIdf) else {})
 
 
@@ -106,7 +115,10 @@ def _embedder(index: Index, reading: Reading) -> "Model | TfIdf":
 
 
 def read_like(index: Index, path: Path, reading: Reading, *, are_queries: bool) -> Vectors:
-    origin, hints = index.metadata, hints_of(reading)
+    origin = index.metadata
+    header = origin.get("header") if reading.header is None else reading.header
+    reading = replace(reading, decimal=reading.decimal or origin.get("decimal"), header=header)
+    hints = hints_of(reading)
     model = Vectors(None, pl.DataFrame(), tuple(origin.get("vector", ())), reading.id or origin.get("id"))
     if text := None if reading.vector else reading.text or origin.get("text"):
         rows, texts = read_texts(path, text, reading.id, hints, None if reading.id else model)
@@ -121,7 +133,25 @@ def read_like(index: Index, path: Path, reading: Reading, *, are_queries: bool) 
     if reading.vector or reading.id:
         vector = reading.vector or (model.vector_names if len(model.vector_names) > 1 else None)
         return read_vectors(path, vector=vector, id=reading.id, decimal=reading.decimal, header=reading.header)
-    return read_queries(path, model, hints)
+    rows = read_queries(path, model, hints)
+    if _are_named(rows) and _are_named(model) and not choice.matching(model.vector_names[0], rows.vector_names):
+        raise ValueError(
+            f"{path} lacks the index's columns, {choice.listed(model.vector_names)}; name others with --vector"
+        )
+    return rows
+
+
+def _are_named(rows: Vectors) -> bool:
+    return len(rows.vector_names) > 1 and not rows.vector_names[0].startswith("column_")
+
+
+def require_ids(index: Index, rows: Vectors, path: Path, reading: Reading, upsert: bool) -> None:
+    """Ids from any column but the index's own would replace the wrong rows."""
+    own = index.metadata.get("id")
+    if rows.id_name is None and (upsert or own):
+        raise ValueError(f"{path} has no ids; add the rows from a table, and name its column of ids with --id")
+    if own and not reading.id and not choice.matching(own, [rows.id_name or ""]):
+        raise ValueError(f"{path} has no column {own!r}, which holds the index's ids; name another with --id")
 
 
 def _check_measuring(index: Index, measuring: Measuring) -> None:

@@ -131,7 +131,7 @@ def embed_queries(embedder: "Model | TfIdf", questions: pl.Series, *, are_typed:
     vectors = embedder.queries(questions)
     unknown = np.flatnonzero([] if embedder.terms is None else np.diff(vectors.indptr) == 0)
     if len(unknown) and are_typed:
-        raise ValueError(f"no text has any word of {questions[int(unknown[0])]!r}; try other words, or --model")
+        raise ValueError(f"TF-IDF has learned no word of {questions[int(unknown[0])]!r}; try other words, or --model")
     if len(unknown):
         console.note(f"{len(unknown):,} queries share no word with the data, so their neighbours mean nothing.")
     return vectors

@@ -18,6 +18,7 @@ from gougu.search.unit import unit_rows
 
 # A sum is made afresh once it is this much smaller than what has passed through it, whose rounding it still holds.
 _MOST_CANCELLATION = 1024
+_FEW_VALUES = 1 << 17  # these are summed afresh each time, so that even their rounding is that of a plain mean
 _FEWEST_COLUMNS = 64  # for a thread
 
 
@@ -67,6 +68,8 @@ class DensePoints(Points[Array]):
         return means
 
     def _update_sums(self, labels: Ids, totals: Array) -> None:
+        if self.rows.size <= _FEW_VALUES:
+            self._sums[:], self._high_water[:], self._summed[:] = 0, 0, len(totals)
         moved = np.flatnonzero(labels != self._summed)
         left = np.bincount(self._summed[moved], minlength=len(totals) + 1) > 0
         largest = self._transfer(moved, labels)

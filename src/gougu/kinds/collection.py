@@ -13,14 +13,14 @@ from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import AnyRows, Array, Ids
 from gougu.kernels.sparse import Sparse
 from gougu.kinds import choice
-from gougu.kinds.calibration import USUAL_K, Calibration, calibrate
+from gougu.kinds.calibration import USUAL_K, Calibration, calibrate, newest_fall_short
 from gougu.kinds.flat import Flat
 from gougu.kinds.kind import Kind
 from gougu.storage.container import Stored, prefixed, require
 from gougu.storage.shelf import Shelf
 
 _MOST_DEAD_SHARE = 0.05
-_RECALIBRATION_SHARE = 0.1
+_RECALIBRATION_SHARE, _GLANCE_SHARE = 0.1, 0.01
 # A named kind is used even where it is this many times slower than the exact scan, or takes this long for a query.
 _PATIENCE, _PATIENT_QUERY = 4, 1e6
 _WORTHWHILE = 0.5  # `auto` stays exact unless a kind takes less than this share of the time
@@ -40,6 +40,7 @@ class Wear:
     in_all: int = 0
     until_rebuilding: int = 0
     until_calibration: int = 0
+    unglanced: int = 0  # rows added alone
 
 
 class Collection:
@@ -74,7 +75,15 @@ class Collection:
             kept = np.flatnonzero(shelf.alive)
             self.shelf = shelf.kept(kept)
             kind.compact(self.shelf.rows, kept, rows)  # type: ignore[arg-type]
-        self.kind = self._calibrated(kind) if wear.until_calibration <= 0 else kind
+        wear.unglanced += len(ids)
+        self.kind = self._calibrated(kind) if wear.until_calibration <= 0 or self._has_drifted(kind) else kind
+
+    def _has_drifted(self, kind: Kind) -> bool:
+        shelf, count = self.shelf, min(self._wear.unglanced, len(self.shelf.ids))
+        if kind.is_exact or count < max(_GLANCE_SHARE * shelf.live, 16):
+            return False
+        self._wear.unglanced = 0
+        return newest_fall_short(kind, shelf.rows, shelf.alive, self.formula, self.calibration, count)  # type: ignore[arg-type]
 
     def rebuild(self) -> None:
         self.kind, wishes = None, self.wishes
@@ -98,7 +107,7 @@ class Collection:
         """The kind, or under `auto` an exact one if that is as fast."""
         shelf, is_auto = self.shelf, self.wishes.kind == "auto"
         rows: Any = shelf.rows
-        self._wear.until_calibration = math.ceil(_RECALIBRATION_SHARE * shelf.live)
+        self._wear.until_calibration, self._wear.unglanced = math.ceil(_RECALIBRATION_SHARE * shelf.live), 0
         if kind.is_exact:
             return kind
         exact = choice.exact_cost(shelf.live, rows.shape[1], self.formula, 1000)

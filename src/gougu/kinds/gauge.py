@@ -38,6 +38,7 @@ class Gauge(NamedTuple):
     query: Aim
     target: Ids  # what the exact routine is aimed at
     keys: KeyMap
+    has_zero: bool  # no key is under that of a copy, as it may be under dot
 
 
 @helper
@@ -163,4 +164,13 @@ class Coded:
         columns = 2 * self.width + LINE  # a line to spare keeps threads apart
         query = Aim(aligned(columns), np.zeros(16, np.float32), np.zeros(columns, np.float32))
         query.codes[:] = 0
-        return Gauge(self.bits, *addresses, self._frame, self._codes(), query, np.zeros(8, np.int64), self._keys)
+        return Gauge(
+            self.bits,
+            *addresses,
+            self._frame,
+            self._codes(),
+            query,
+            np.zeros(8, np.int64),
+            self._keys,
+            self._formula.family != "dot",
+        )

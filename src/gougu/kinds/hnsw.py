@@ -17,7 +17,7 @@ from gougu.kernels.jit import bound
 from gougu.kernels.rows import Array, Ids
 from gougu.kinds import ivf, linking, walk
 from gougu.kinds.gauge import EXACT, Coded
-from gougu.kinds.kind import Found, Kind, Request
+from gougu.kinds.kind import NONE_HIDDEN, Found, Kind, Request
 from gougu.kinds.walk import DEGREE, NO_LINK, Graph, Walker
 from gougu.search import copies
 from gougu.search.nearest import NOBODY, nearest
@@ -52,7 +52,7 @@ def _neighbours(rows: Array, nodes: Ids, formula: Formula, random: np.random.Gen
     found, eligible, order = np.empty((len(nodes), k), np.uint32), np.ones(len(rows), np.bool_), np.argsort(labels)
     probes = _DOT_PROBES if formula.family == "dot" else _PROBES
     for part in np.array_split(order, len(order) // 8192 + 1):  # rows of one list want the same lists
-        slots = lists.search(rows, Request(rows[nodes[part]], k, probes, eligible, nodes[part])).slots
+        slots = lists.search(rows, Request(rows[nodes[part]], k, probes, eligible, nodes[part, None])).slots
         found[part] = np.where(slots == NOBODY, NO_LINK, slots)
     return found
 
@@ -135,7 +135,7 @@ class Hnsw(Kind):
         found = np.full((len(nodes), _CANDIDATES if layer <= self._top else 0), NO_LINK, np.uint32)
 
         def step(graph: Graph, walker: Walker, part: slice, scorer: Scorer) -> None:
-            walk.find_candidates(graph, walker, nodes[part], layer, _INSERTION_WIDTH, found[part], scorer)
+            walk.find_candidates(graph, walker, nodes[part], layer, _INSERTION_WIDTH, NONE_HIDDEN, found[part], scorer)
 
         if found.size:
             self._work(rows, len(nodes), _INSERTION_WIDTH, step)

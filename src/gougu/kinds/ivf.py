@@ -18,9 +18,9 @@ from gougu.cluster.dense import DensePoints
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import bound, kernel
-from gougu.kernels.layout import Packed
+from gougu.kernels.layout import OFFSET, Packed
 from gougu.kernels.rows import Array, Ids
-from gougu.kinds.kind import Found, Kind, Request, trial_slots
+from gougu.kinds.kind import BLUR, BLURRED, Found, Kind, Request, trial_slots
 from gougu.kinds.lists import WIDTH, Lists, Panels, Sifter, scan_panels
 from gougu.kinds.routing import Router
 from gougu.kinds.shortlist import BLANK, Shortlists, score_shortlist, slot_of
@@ -35,6 +35,7 @@ _TRAINING_ROWS_PER_LIST, _ITERATIONS = 128, 8
 _SPILL_CHOICES = 5
 _ROWS_AT_ONCE = 1 << 14
 _PLACES_AT_ONCE = 1 << 21  # in shortlists and routes
+_CODE_ERROR = 0.025  # of a key, as a share of the offset, before it averages out over the columns
 _LONGEST_STEP = 2e8  # nanoseconds. The more queries a step has, the more of them share each list
 
 
@@ -62,8 +63,8 @@ def _scan(
     askers: Ids,
     sifter: Sifter,
     collector: Shortlists,
-    slots: Ids,
-    distances: Array,
+    blur: float,
+    found: Found,
     scorer: Scorer,
 ) -> None:
     for label in range(len(ends)):
@@ -88,7 +89,12 @@ def _scan(
         line, count = collector.entries[query], 0
         while count < len(line) and line[count] != BLANK:
             line[count], count = slot_of(line[count]), count + 1
-        score_shortlist(query, line[:count], slots[query], distances[query], scorer)
+        score_shortlist(query, line[:count], found.slots[query], found.distances[query], scorer)
+        # A query's offset is half its square, and the noise of near rows' keys is in proportion to that.
+        is_blurred = (
+            collector.cutoffs[query] < blur * sifter.queries.terms[OFFSET, query] and found.distances[query, -1] > 0
+        )
+        found.shares[query] = BLURRED if is_blurred and blur else 1
 
 
 def _width(k: int, effort: float) -> int:
@@ -188,6 +194,7 @@ class Ivf(Kind):
 
     def _arguments(self, request: Request, packed: Packed, routes: Array, own: Ids, entries: Ids) -> tuple[Any, ...]:
         lists, collector = self._lists, Shortlists(entries, np.empty(len(routes), np.float32))
+        blur = 0.0 if self._formula.family == "dot" else BLUR * _CODE_ERROR / math.sqrt(request.queries.shape[1])
         buckets = np.empty(len(lists.sizes) + 1, np.int64), np.empty(len(own) * routes.shape[1], np.int64)
         return (
             lists.panels(),
@@ -198,13 +205,14 @@ class Ivf(Kind):
             *buckets,
             lists.sifter(request, packed),
             collector,
+            blur,
         )
 
     def rehearse(self, rows: Array, request: Request, found: Found, tally: Ids) -> list[Callable[[], object]]:
         packed, scorer = self._router.pack(request.queries), scorer_for(request.queries, rows, self._formula)
         routes = np.empty((1, min(math.ceil(request.effort), len(self._centres))), np.int32)
         entries = np.empty((1, _width(request.k, request.effort)), np.int64)
-        arguments = *self._arguments(request, packed, routes, packed.ids, entries), found.slots, found.distances
+        arguments = *self._arguments(request, packed, routes, packed.ids, entries), found
         return [
             *self._router.rehearse(request.queries, packed, routes),
             bound(_scan, *arguments, scorer._replace(tally=tally)),
@@ -221,8 +229,7 @@ class Ivf(Kind):
         def step(own: Ids) -> None:
             arguments: tuple[Any, ...] = (
                 *self._arguments(request, packed, routes, own, entries),
-                found.slots,
-                found.distances,
+                found,
             )
             run_scoring(partial(_scan, *arguments), scorer)
 
@@ -247,7 +254,9 @@ class Ivf(Kind):
             own = request._replace(queries=request.queries[part], hidden=request.hidden[part])
             routes = self._search_batch(rows, own, probes, Found(*(each[part] for each in found)))
             if counts:
-                found.shares[part] = counts[0][routes].sum(axis=1) / np.maximum(counts[1][routes].sum(axis=1), 1)
+                is_blurred = found.shares[part] == BLURRED
+                shares = counts[0][routes].sum(axis=1) / np.maximum(counts[1][routes].sum(axis=1), 1)
+                found.shares[part] = np.where(is_blurred, BLURRED, shares)
         return found
 
     def cost(self, rows: Array, queries: int, k: int, effort: float) -> float:

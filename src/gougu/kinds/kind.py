@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from gougu.kernels.formulas import Formula
+from gougu.kernels.jit import helper
 from gougu.kernels.rows import Array, Ids
 from gougu.search.bound import spread_out
 from gougu.search.nearest import NOBODY
@@ -14,6 +15,9 @@ from gougu.storage.container import Stored
 
 MOST_APPROXIMATE_DIMS = 2**16
 TRIAL_QUERIES = 1000
+NONE_HIDDEN: Ids = np.empty((0, 0), np.int64)
+BLURRED = -1.0  # in place of a share: codes cannot tell apart the rows around this query
+BLUR = 4  # they cannot if a whole shortlist lies within this many deviations of their noise
 
 
 class Request(NamedTuple):
@@ -21,7 +25,15 @@ class Request(NamedTuple):
     k: int
     effort: float  # in the kind's own unit
     eligible: Array  # for each slot
-    hidden: Ids  # empty, or for each query a slot to do without, as if it had never been added
+    hidden: Ids  # for each query, a line of slots to do without, as if they had never been added; -1 fills it up
+
+
+@helper
+def is_hidden(hidden: Ids, query: int, slot: int) -> bool:
+    found = False
+    for place in range(hidden.shape[1]):
+        found |= hidden[query, place] == slot
+    return found
 
 
 class Found(NamedTuple):

@@ -16,7 +16,7 @@ from gougu.kernels.intrinsics import as_index, call, lowest_bit
 from gougu.kernels.jit import helper, kernel, view
 from gougu.kernels.layout import TERMS, Layout, Packed, Tile
 from gougu.kernels.rows import Array, Element, Ids, Rows, rows_of
-from gougu.kinds.kind import Request
+from gougu.kinds.kind import Request, is_hidden
 from gougu.kinds.shortlist import Shortlists
 from gougu.search.bound import Geometry, Placement, place
 from gougu.search.nearest import Nearest
@@ -135,11 +135,15 @@ def scan_panels(
             )
             for hit in range(as_index(call(tile, arguments))):
                 query, marks = heads[hit, SLOT], heads[hit, MARKS]
-                unseen = sifter.hidden[query] if len(sifter.hidden) else _NONE
                 while marks:
                     lane, marks = lowest_bit(marks), marks & (marks - 1)
                     slot, low = panels.slots[panel, lane], lows[hit * WIDTH + lane]
-                    if not low > cutoffs[query] and slot != _NONE and slot != unseen and sifter.eligible[slot]:
+                    if (
+                        not low > cutoffs[query]
+                        and slot != _NONE
+                        and sifter.eligible[slot]
+                        and not is_hidden(sifter.hidden, query, slot)
+                    ):
                         collector.offer(scorer, query, slot, low, sifter.highs[hit * WIDTH + lane])
             panel = panels.following[panel]
         start += count

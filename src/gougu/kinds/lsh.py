@@ -134,17 +134,20 @@ def _search(
 ) -> None:
     slots = prober.slots
     for query in range(start, stop):
-        sketch, norm, unseen = asked.sketches[query], asked.terms[query, -2], hidden[query] if len(hidden) else -1
+        sketch, norm = asked.sketches[query], asked.terms[query, -2]
         for table in range(_TABLES):
             _probe(tables, prober, table, sketch, projections[query])
         for slot in range(tables.slots.shape[1], len(tables.sketches)):
             prober.met[slot >> 6] |= 1 << (slot & 63)
+        for at in range(hidden.shape[1]):
+            if hidden[query, at] >= 0:
+                prober.met[hidden[query, at] >> 6] &= ~(1 << (hidden[query, at] & 63))
         met = count = 0
         for word in range(len(prober.met)):
             marks, prober.met[word] = prober.met[word], 0
             while marks:
                 slot, marks = 64 * word + lowest_bit(marks), marks & (marks - 1)
-                slots[count], met, count = slot, met + 1, count + (eligible[slot] & (slot != unseen))
+                slots[count], met, count = slot, met + 1, count + eligible[slot]
         for at in range(count):
             prefetch(tables.sketches, as_index(slots[min(at + 24, count - 1)]) * (_WORDS + 1))
             slot, differing = slots[at], 0

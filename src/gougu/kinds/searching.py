@@ -10,7 +10,7 @@ from gougu.kernels.sparse import Sparse
 from gougu.kinds import choice
 from gougu.kinds.collection import Collection
 from gougu.kinds.flat import Flat
-from gougu.kinds.kind import Found, Request
+from gougu.kinds.kind import BLURRED, NONE_HIDDEN, Found, Request
 from gougu.search import nearest, threshold
 from gougu.search.nearest import NOBODY
 from gougu.search.scorer import EVERY_ROW, NOT_FINITE
@@ -35,6 +35,10 @@ def _sides(collection: Collection, queries: AnyRows) -> AnyRows:
     return rows.with_values(rows.rows.values.astype(queries.dtype, copy=False)) if isinstance(rows, Sparse) else rows
 
 
+def _exactly(collection: Collection, queries: AnyRows, k: int, eligible: Eligible) -> tuple[Ids, Array]:
+    return nearest.nearest(_sides(collection, queries), queries, k, collection.formula, None, eligible.slots())
+
+
 def _serves(collection: Collection, queries: int, k: int, effort: float, eligible: Eligible) -> bool:
     kind, rows = collection.kind, collection.shelf.rows
     if not kind or effort == math.inf:
@@ -45,10 +49,10 @@ def _serves(collection: Collection, queries: int, k: int, effort: float, eligibl
     return cost < choice.exact_cost(eligible.rows, rows.shape[1], collection.formula, queries)
 
 
-def _efforts(collection: Collection, k: int, eligible: Eligible, effort: float | None = None) -> tuple[float, float]:
+def _efforts(collection: Collection, k: int, eligible: Eligible) -> tuple[float, float]:
     """What is due among eligible rows, and what that takes among all. Some queries meet fewer than their share."""
     kind, share = collection.kind, eligible.rows / len(eligible.mask)
-    due = 1.0 if not kind or kind.is_exact else effort or collection.calibration.effort(k)
+    due = 1.0 if not kind or kind.is_exact else collection.calibration.effort(k)
     return due, due if due == math.inf else (due + 2 * math.sqrt(due * (1 - share))) / share
 
 
@@ -66,7 +70,7 @@ class Rehearsal:
             )
             found, self._least_share = Found.blank(1, k), _LEAST_YIELD * due / spent * (shelf.live < len(rows))
             self._steps = kind.rehearse(
-                rows, Request(self._query, k, spent, shelf.alive, EVERY_ROW), found, self._tally
+                rows, Request(self._query, k, spent, shelf.alive, NONE_HIDDEN), found, self._tally
             )
             self.slots, self.distances, self._shares = found.slots[0], found.distances[0], found.shares
 
@@ -85,23 +89,22 @@ class Rehearsal:
 
 
 def find_nearest(
-    collection: Collection, queries: Any, k: int, eligible: Eligible, effort: float | None = None, retries: int = 1
+    collection: Collection, queries: Any, k: int, eligible: Eligible, retries: int = 1
 ) -> tuple[Ids, Array]:
     """Slots and distances. k is at least 1, and at most the number of eligible rows."""
-    kind, (due, spent) = collection.kind, _efforts(collection, k, eligible, effort)
+    kind, (due, spent) = collection.kind, _efforts(collection, k, eligible)
     spent *= 1 if retries else _RETRY
     if not kind or not _serves(collection, len(queries), k, spent, eligible):
-        return nearest.nearest(_sides(collection, queries), queries, k, collection.formula, None, eligible.slots())
-    slots, distances, shares = kind.search(collection.shelf.rows, Request(queries, k, spent, eligible.mask, EVERY_ROW))  # type: ignore[arg-type]
-    short = np.flatnonzero(
-        (slots[:, -1] == NOBODY) | ((shares * spent < _LEAST_YIELD * due) & (eligible.rows < len(eligible.mask)))
-    )
-    if len(short) and retries and not kind.is_exact:
-        slots[short], distances[short] = find_nearest(collection, queries[short], k, eligible, effort, retries - 1)
-    elif len(short):
-        slots[short], distances[short] = nearest.nearest(
-            collection.shelf.rows, queries[short], k, collection.formula, None, eligible.slots()
-        )
+        return _exactly(collection, queries, k, eligible)
+    rows: Any = collection.shelf.rows
+    slots, distances, shares = kind.search(rows, Request(queries, k, spent, eligible.mask, NONE_HIDDEN))
+    is_thin = (shares * spent < _LEAST_YIELD * due) & (eligible.rows < len(eligible.mask))
+    is_short, is_blurred = (slots[:, -1] == NOBODY) | is_thin, shares == BLURRED
+    may_retry = is_short & ~is_blurred & bool(retries and not kind.is_exact)
+    if len(own := np.flatnonzero(may_retry)):
+        slots[own], distances[own] = find_nearest(collection, queries[own], k, eligible, retries - 1)
+    if len(own := np.flatnonzero((is_short | is_blurred) & ~may_retry)):
+        slots[own], distances[own] = _exactly(collection, queries[own], k, eligible)
     return slots, distances
 
 

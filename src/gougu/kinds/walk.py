@@ -11,6 +11,7 @@ from gougu.kernels.intrinsics import as_index, prefetch
 from gougu.kernels.jit import helper, kernel, subroutine, view
 from gougu.kernels.rows import Array, Ids
 from gougu.kinds.gauge import Gauge, aim, measure, noise
+from gougu.kinds.kind import BLUR, BLURRED, is_hidden
 from gougu.kinds.shortlist import entry_for, insert, key_of, score_shortlist, slot_of
 from gougu.search.scorer import Scorer
 
@@ -62,12 +63,12 @@ def _meet(walker: Walker, slot: int, count: int) -> int:
 
 
 @subroutine
-def descend(graph: Graph, walker: Walker, lowest: int, width: int, hidden: int, scorer: Scorer) -> int:
+def descend(graph: Graph, walker: Walker, lowest: int, width: int, hidden: Ids, query: int, scorer: Scorer) -> int:
     """Fill the pool from layer `lowest`, for the query that the gauge is aimed at. Returns how full it is."""
     pool, size, trodden, cursor, layer = walker.pool, 0, 0, 0, graph.top
     count = _meet(walker, graph.entry, 0)
-    if hidden >= 0:
-        _meet(walker, hidden, count)
+    for place in range(hidden.shape[1]):
+        _meet(walker, hidden[query, place] if hidden[query, place] >= 0 else graph.entry, count)
     while True:
         measure(walker.gauge, scorer, walker.slots, count, walker.keys)
         for at in range(count):
@@ -96,13 +97,14 @@ def descend(graph: Graph, walker: Walker, lowest: int, width: int, hidden: int, 
                 pool[at] &= ~1
     for at in range(len(walker.met) if trodden > _TRAIL else trodden):
         walker.met[at if trodden > _TRAIL else as_index(walker.trail[at]) >> 6] = 0
-    walker.met[max(hidden, 0) >> 6] = 0
+    for place in range(hidden.shape[1]):
+        walker.met[max(hidden[query, place], 0) >> 6] = 0
     return size
 
 
 @helper
 def _shortlist(
-    graph: Graph, walker: Walker, size: int, k: int, doubt: float, eligible: Array, hidden: int
+    graph: Graph, walker: Walker, size: int, k: int, doubt: float, eligible: Array, hidden: Ids, query: int
 ) -> tuple[int, int]:
     """The eligible rows that may be among the k nearest, given the codes' noise; and how many nodes were eligible."""
     count, nodes, bar = 0, 0, np.float32(np.inf)
@@ -110,7 +112,7 @@ def _shortlist(
         slot, taken = slot_of(entry), 0
         is_near = not key_of(entry) - doubt * noise(walker.gauge, slot) > bar
         while slot != NO_LINK and taken < (k if is_near else 1):
-            if eligible[slot] and slot != hidden:
+            if eligible[slot] and not is_hidden(hidden, query, slot):
                 taken += 1
                 if is_near and count < len(walker.slots):
                     walker.slots[count], count = slot, count + 1
@@ -136,23 +138,23 @@ def search(
     scorer: Scorer,
 ) -> None:
     for query in range(start, stop):
-        unseen = hidden[query] if len(hidden) else -1
         aim(walker.gauge, scorer, query)
-        # A node that has copies would be there without its first row too.
-        size = descend(
-            graph, walker, 0, width, unseen if unseen >= 0 and graph.next_copy[unseen] == NO_LINK else -1, scorer
-        )
-        count, nodes = _shortlist(graph, walker, size, slots.shape[1], doubt, eligible, unseen)
+        size = descend(graph, walker, 0, width, hidden, query, scorer)
+        count, nodes = _shortlist(graph, walker, size, slots.shape[1], doubt, eligible, hidden, query)
         score_shortlist(query, walker.slots[:count], slots[query], distances[query], scorer)
-        shares[query] = nodes / size
+        last = walker.pool[size - 1]
+        is_blurred = (
+            size == width and distances[query, -1] > 0 and key_of(last) < BLUR * noise(walker.gauge, slot_of(last))
+        )
+        shares[query] = BLURRED if is_blurred and walker.gauge.has_zero else nodes / size
 
 
 @kernel
 def find_candidates(
-    graph: Graph, walker: Walker, nodes: Ids, layer: int, width: int, out: Array, scorer: Scorer
+    graph: Graph, walker: Walker, nodes: Ids, layer: int, width: int, hidden: Ids, out: Array, scorer: Scorer
 ) -> None:
     """The nearest nodes in a layer to rows that are not in the graph yet."""
     for at, node in enumerate(nodes):
         aim(walker.gauge, scorer, node)
-        for place in range(min(descend(graph, walker, layer, width, -1, scorer), out.shape[1])):
+        for place in range(min(descend(graph, walker, layer, width, hidden, 0, scorer), out.shape[1])):
             out[at, place] = slot_of(walker.pool[place])

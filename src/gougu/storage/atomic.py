@@ -22,6 +22,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(path)
         _flush_folder(path.parent)
+    except OSError as error:
+        error.filename = str(path) if error.filename in (None, str(draft)) else error.filename
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
