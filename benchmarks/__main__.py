@@ -7,7 +7,17 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import clustering, exact_search, footprint, indexes, measuring, preparing, race, sparse_search
+from benchmarks import (
+    clustering,
+    exact_search,
+    footprint,
+    indexes,
+    measuring,
+    preparing,
+    race,
+    recommending,
+    sparse_search,
+)
 from gougu.kernels import isa, pool
 
 SUITES = {
@@ -17,8 +27,20 @@ SUITES = {
     "Preprocessing and files": preparing,
     "Clustering": clustering,
     "Index": indexes,
+    "Recommending": recommending,
 }
-_SPECIALISTS = "similaripy", "sparse_dot_topn", "superkmeans", "rabitqlib", "hnswlib", "usearch", "scann", "pykdtree"
+_SPECIALISTS = (
+    "similaripy",
+    "sparse_dot_topn",
+    "superkmeans",
+    "rabitqlib",
+    "hnswlib",
+    "usearch",
+    "scann",
+    "pykdtree",
+    "implicit",
+    "scikit-surprise",
+)
 _FOOTPRINT = "Start-up and memory"
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKER = "<!-- Everything below is written by `python3 run.py bench`. -->"

@@ -8,6 +8,7 @@ import time
 import tracemalloc
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 import psutil
 
@@ -54,12 +55,26 @@ def _command_memory(count: int) -> float:
         data, queries, out = (f"{folder}/{name}.parquet" for name in ("data", "queries", "out"))
         for path, size in ((data, count), (queries, 2000)):
             pl.DataFrame({"vector": load("tokens")[:size]}).write_parquet(path)
-        process = psutil.Popen([sys.executable, "-m", "gougu", "search", data, queries, "--metric", "dot", "-o", out])
-        peak = 0
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.005)
-    return peak / 1e6
+        return _peak_bytes(sys.executable, "-m", "gougu", "search", data, queries, "--metric", "dot", "-o", out) / 1e6
+
+
+def _recommender_memory(by: str) -> tuple[float, float]:
+    """The peak GB, and the seconds, of a process that loads 20 million ratings and fits them."""
+    script = f"import sys, numpy, gougu; gougu.Recommender(by='{by}').fit(*numpy.load(sys.argv[1]).values())"
+    with tempfile.TemporaryDirectory() as folder:
+        table = ratings(100_000, 300_000, 2 * 10**7).tocoo()
+        np.savez(path := f"{folder}/ratings.npz", table.col.astype(np.int64), table.row.astype(np.int64), table.data)
+        start = time.perf_counter()
+        return _peak_bytes(sys.executable, "-c", script, path) / 1e9, time.perf_counter() - start
+
+
+def _peak_bytes(*command: str) -> int:
+    process, peak = psutil.Popen(command), 0
+    while process.poll() is None:
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.005)
+    assert process.returncode == 0
+    return peak
 
 
 def rows() -> Iterator[str]:
@@ -84,3 +99,6 @@ def rows() -> Iterator[str]:
     _command_memory(25_000)  # in case it compiles
     small, large = _command_memory(25_000), _command_memory(250_000)
     yield f"| `gougu search`'s memory on 38 and 384 MB of vectors in Parquet | {small:,.0f} and {large:,.0f} MB |"
+    for by in ("item", "user"):
+        peak, seconds = _recommender_memory(by)
+        yield f"| `Recommender(by='{by}').fit` on 20M ratings, 300,000 x 100,000 | {peak:.1f} GB, {duration(seconds)} |"

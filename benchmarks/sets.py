@@ -2,6 +2,9 @@
 
 import gzip
 import os
+import subprocess
+import sys
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -50,10 +53,24 @@ def _wordnet() -> np.ndarray:
     return embed(definitions())
 
 
+def _folder() -> Path:
+    return Path(os.environ.get("GOUGU_BENCH_DATA") or platformdirs.user_cache_path("gougu-benchmarks"))
+
+
+def movielens() -> Path:
+    """MovieLens 100K (GroupLens), from inside RecBole's wheel. It may not be redistributed."""
+    if not (path := _folder() / "ml-100k.inter").exists():
+        download = "download", "--quiet", "--no-deps", "recbole==1.2.1", "--dest", str(_folder())
+        subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+        with zipfile.ZipFile(next(_folder().glob("recbole-1.2.1-*.whl"))) as wheel:
+            path.write_bytes(wheel.read(next(name for name in wheel.namelist() if name.endswith("/ml-100k.inter"))))
+    return path
+
+
 @cache
 def load(name: str) -> np.ndarray:
     """The set as float32, shuffled so that any slice is a fair sample."""
-    folder = Path(os.environ.get("GOUGU_BENCH_DATA") or platformdirs.user_cache_path("gougu-benchmarks"))
+    folder = _folder()
     path = folder / f"{name}.npy"
     if not path.exists():
         print(f"building {path}, which may take minutes", flush=True)

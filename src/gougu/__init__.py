@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from gougu.api.exploration import add_exploration
     from gougu.api.index import Index
     from gougu.api.kmeans import KMeans
     from gougu.api.measure import (
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
         similarities,
     )
     from gougu.api.quantiles import distance_quantiles
+    from gougu.api.rating_predictor import RatingPredictor
+    from gougu.api.recommender import Recommender
     from gougu.api.results import Neighbors, Pairs
     from gougu.api.search import duplicate_groups, knn, within
     from gougu.api.space import Space
@@ -34,8 +37,11 @@ __all__ = [
     "Metric",
     "Neighbors",
     "Pairs",
+    "RatingPredictor",
+    "Recommender",
     "Space",
     "Vectors",
+    "add_exploration",
     "cosine_to_euclidean",
     "distance_quantiles",
     "distances",
@@ -52,7 +58,15 @@ __all__ = [
 
 # Importing the compiler takes half a second, so each name is imported when it is first used.
 _HOMES = "space.metrics", "api.space", "api.measure", "api.search", "api.quantiles"
-_FAR_HOMES = {"Index": "api.index", "KMeans": "api.kmeans", "Vectors": "files.vectors", "read_vectors": "files.vectors"}
+_FAR_HOMES = {
+    "Index": "api.index",
+    "RatingPredictor": "api.rating_predictor",
+    "Recommender": "api.recommender",
+    "add_exploration": "api.exploration",
+    "KMeans": "api.kmeans",
+    "Vectors": "files.vectors",
+    "read_vectors": "files.vectors",
+}
 
 if not TYPE_CHECKING:
 

@@ -13,9 +13,14 @@ def typical_rows(found: Clusters, count: int) -> list[Ids]:
     return [members[:count] for members in np.split(order, ends[:-1])]
 
 
+def usual_centre(found: Clusters) -> Array:
+    """What a cluster is told apart from. With one cluster, that is the origin."""
+    return np.average(found.centres, axis=0, weights=found.sizes) * (len(found.centres) > 1)
+
+
 def telling_columns(found: Clusters, count: int) -> list[Ids]:
     """For each cluster, the columns in which its centre is farthest above the others."""
-    usual = np.average(found.centres, axis=0, weights=found.sizes) * (len(found.centres) > 1)
+    usual = usual_centre(found)
     leads = (centre - usual for centre in found.centres)
     return [(above := np.flatnonzero(lead > 0))[np.argsort(-lead[above], kind="stable")[:count]] for lead in leads]
 

@@ -41,7 +41,9 @@ def as_ids(name: str, value: Any, like: Array | None) -> Array:
     if not len(ids):
         return like[:0]
     held, given = ("texts", "the number") if like.dtype.hasobject else ("whole numbers", "the text")
-    raise ValueError(f"this index's ids are {held}, but {name} holds {given} {ids[:1].tolist()[0]!r}; convert them")
+    [first] = ids[:1].tolist()
+    remedy = f"write it as {str(first)!r}" if like.dtype.hasobject else "convert it with int"
+    raise ValueError(f"the known ids are {held}, but {name} holds {given} {first!r}; {remedy}")
 
 
 def _from_objects(name: str, listed: list[Any]) -> Array:

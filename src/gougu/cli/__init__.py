@@ -6,7 +6,20 @@ from collections.abc import Callable
 
 import typer
 
-from gougu.cli import cluster, console, dedupe, example, index, info, options, pairs, search, thresholds
+from gougu.cli import (
+    cluster,
+    console,
+    dedupe,
+    evaluate,
+    example,
+    index,
+    info,
+    options,
+    pairs,
+    recommend,
+    search,
+    thresholds,
+)
 
 
 def _commands(summary: str, *commands: Callable[..., None]) -> typer.Typer:
@@ -17,8 +30,9 @@ def _commands(summary: str, *commands: Callable[..., None]) -> typer.Typer:
 
 
 app = _commands(
-    "Vector similarity: search, index, deduplicate and cluster.",
-    *(search.search, pairs.pairs, dedupe.dedupe, thresholds.thresholds, cluster.cluster, example.example, info.info),
+    "Vector similarity: search, index, deduplicate, cluster and recommend.",
+    *(search.search, pairs.pairs, dedupe.dedupe, thresholds.thresholds, cluster.cluster),
+    *(recommend.recommend, evaluate.evaluate, example.example, info.info),
 )
 app.add_typer(
     _commands(

@@ -63,10 +63,41 @@ class Threshold:
             raise ValueError("give either --max-distance or --min-similarity; `gougu thresholds` helps to choose one")
 
 
+RatingsFile = Annotated[Path, typer.Argument(help="A table of users and items, and perhaps ratings and times.")]
+SIMILARITIES = "cosine, pearson, adjusted_cosine, pearson_baseline, euclidean, msd, jaccard or ease."
+
+_modelling = functools.partial(typer.Option, rich_help_panel="Model")
+
+
+@dataclasses.dataclass(frozen=True)
+class RatingColumns:
+    user_column: Annotated[str | None, _reading(help="Its name, or its position from 0.")] = None
+    item_column: Annotated[str | None, _reading(help="Likewise.")] = None
+    rating_column: Annotated[str | None, _reading(help="Likewise.")] = None
+    time_column: Annotated[str | None, _reading(help="Likewise.")] = None
+    decimal: Annotated[Literal[".", ","] | None, _reading(help="The decimal mark, where 1,234 could be either.")] = None
+    header: Annotated[bool | None, _reading(help="Whether the first row holds names, where it could be either.")] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Modelling:
+    by: Annotated[Literal["user", "item"] | None, _modelling(help="Whose neighbours are found.")] = None
+    neighbors: Annotated[int | None, _modelling(min=1, help="How many.")] = None
+    missing: Annotated[Literal["skip", "zero", "mean"] | None, _modelling(help="What a missing rating is.")] = None
+    min_overlap: Annotated[int | None, _modelling(min=1, help="The fewest ratings that neighbours share.")] = None
+    shrinkage: Annotated[float | None, _modelling(min=0, help="The overlap at which a similarity is halved.")] = None
+    center: Annotated[Literal["mean", "zscore", "baseline"] | None, _modelling(help="Even out raters.")] = None
+    clip: Annotated[tuple[float, float] | None, _modelling(help="The lowest and the highest rating.")] = None
+    binary: Annotated[bool | None, _modelling("--binary", help="Rank by who has seen what, not by ratings.")] = None
+
+
+_GROUPS = Reading, Measuring, Threshold, RatingColumns, Modelling
+
+
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a parameter that is one of the groups above as an option of its own."""
     own = inspect.signature(command).parameters.values()
-    groups = {each.name: each.annotation for each in own if each.annotation in (Reading, Measuring, Threshold)}
+    groups = {each.name: each.annotation for each in own if each.annotation in _GROUPS}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)

@@ -8,6 +8,14 @@ import polars as pl
 
 from gougu.kernels import memory
 
+# What the columns of a file of ratings are often called.
+RATING_ROLES = {
+    "time": r"(?i)time|date|_at$|^(ts|when)$|时间|日期",
+    "rating": r"(?i)rating|score|stars?\b|评分|打分",
+    "user": r"(?i)user|customer|member|reviewer|^(uid|who)$|用户",
+    "item": r"(?i)item|movie|film|product|book|song|track|article|isbn|^(sku|iid|asin|what)$|物品|电影|商品",
+}
+
 
 @dataclass
 class Contents:
@@ -27,6 +35,7 @@ class Hints:
     names: Sequence[str | None] = ()  # of columns that the user expects
     text: str | None = None
     is_queries: bool = False  # so a 1-D array is one vector
+    is_ratings: bool = False  # so any name will do for a text file, and numbers are never names
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

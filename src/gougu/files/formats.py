@@ -58,6 +58,12 @@ def opened(path: Path, hints: Hints) -> Iterator[Contents]:
     is_compressed = path.suffix.lower() == ".gz"
     extension = (path.with_suffix("") if is_compressed else path).suffix.lower()
     readers = _BINARY | {name: partial(_with_hints, read, hints) for name, read in _TEXTUAL.items()}
+    if (
+        hints.is_ratings
+        and _TEXTUAL.get(extension) not in (textual.sheet, textual.json_lines)
+        and extension not in _BINARY
+    ):
+        readers[extension] = partial(_with_hints, textual.ratings, hints)
     if extension not in readers:
         raise ValueError(f"cannot tell the format of {path} from its name; gougu reads {', '.join(readers)}, and .gz")
     try:

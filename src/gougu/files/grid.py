@@ -6,7 +6,7 @@ from itertools import pairwise
 import polars as pl
 
 from gougu.files import cells
-from gougu.files.contents import Contents, Hints
+from gougu.files.contents import RATING_ROLES, Contents, Hints
 
 Row = list[str | None]
 
@@ -48,12 +48,28 @@ def _numbers_are_names(first: Row, below: list[Row], numeric: list[int]) -> bool
     return False
 
 
+def _is_ratings_header(first: Row, below: list[Row], numeric: list[int]) -> bool:
+    if numeric:
+        return not any(_is_numeric(first[at]) for at in numeric)
+    if any(map(_is_numeric, first)) or any(row[at] == cell for row in below for at, cell in enumerate(first)):
+        return False
+    if any(
+        re.search(pattern, cell) and not re.search(r"\d", cell)
+        for cell in filter(None, first)
+        for pattern in RATING_ROLES.values()
+    ):
+        return True
+    raise ValueError("its first row could be names or ids; say which, with --header or --no-header")
+
+
 def _is_header(first: Row, below: list[Row], hints: Hints) -> bool:
     if hints.header is not None:
         return hints.header
     if any(map(hints.names_column, first)) or (first[0] or "").strip().lower() == "id":
         return True
     numeric = [at for at in range(len(first)) if 2 * sum(_is_numeric(row[at]) for row in below) > len(below)]
+    if hints.is_ratings:
+        return _is_ratings_header(first, below, numeric)
     if not numeric:
         return not all(map(_is_numeric, first))
     words = [at for at in numeric if first[at] and not (_is_numeric(first[at]) or _MISSING.fullmatch(first[at] or ""))]

@@ -104,6 +104,15 @@ def delimited(path: Path, hints: Hints) -> Contents:
     return _delimited(decoded(path), hints)
 
 
+def ratings(path: Path, hints: Hints) -> Contents:
+    """Cells may also be parted by `::`, as in MovieLens, or by spaces alone."""
+    text = decoded(path)
+    head = [line.strip() for line in text[: 1 << 16].split("\n")[:_HEAD_ROWS] if line.strip()]
+    if 2 * sum("::" in line for line in head) > len(head):
+        return _delimited(text.replace("\t", " ").replace("::", "\t"), hints)
+    return _delimited(text if _separator(text) else re.sub(r"(?<=\S) +(?=\S)", "\t", text), hints)
+
+
 def sheet(path: Path, hints: Hints) -> Contents:
     import fastexcel
 

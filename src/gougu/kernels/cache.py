@@ -19,7 +19,7 @@ import platformdirs
 
 logger = logging.getLogger("gougu.compile")
 
-_COMPILED_LAYERS = "kernels", "space", "search", "cluster", "kinds"
+_COMPILED_LAYERS = "kernels", "space", "search", "cluster", "kinds", "recommend"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

@@ -52,6 +52,7 @@ class Tile:
     long_rows: bool = False  # runs are added up in float64, which keeps a matrix within its tolerance
     in_place: bool = False  # rows are not packed
     gathered: bool = False  # any queries may share a tile, whether they were packed side by side or not
+    coarse: bool = False  # 16-bit sums run three times as long. That is faster, and good enough for estimates
 
     def __str__(self) -> str:
         kind = "8-bit screen" if self.precision == "int8" else f"{self.precision} tile"
@@ -85,7 +86,7 @@ class Tile:
     @property
     def code_run(self) -> int:
         """How many octets are summed from one starting sum."""
-        return HALF_WORD_RUN if self.isa.add_halves else MOST_CODED_DIMS // OCTET
+        return HALF_WORD_RUN * (3 if self.coarse else 1) if self.isa.add_halves else MOST_CODED_DIMS // OCTET
 
 
 class Layout(NamedTuple):

@@ -52,6 +52,9 @@ class Sparse:
     def __getitem__(self, rows: NDArray[np.int64]) -> "Sparse":
         return Sparse.of(self.to_scipy()[rows], self.dtype)
 
+    def transposed(self) -> "Sparse":
+        return Sparse.of(self.to_scipy().tocsc(), self.dtype)
+
     def with_values(self, values: NDArray[Any]) -> "Sparse":
         return replace(self, rows=self.rows._replace(values=values))
 

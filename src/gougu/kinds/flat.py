@@ -60,7 +60,7 @@ class Flat(Kind):
 
     @classmethod
     def build(cls, rows: Array, formula: Formula, random: np.random.Generator) -> Self:
-        flat = cls(formula, Lists(rows, formula, 1) if _is_coded(rows, formula) else None)
+        flat = cls(formula, Lists(rows, formula, 1, coarse=False) if _is_coded(rows, formula) else None)
         flat.extend(rows, 0, random)
         return flat
 
@@ -70,7 +70,7 @@ class Flat(Kind):
             return cls(formula, None)
         following = stored.array("following", np.int64, None)
         require(np.array_equal(following[:-1], np.arange(1, len(following))), "its panels are out of order")
-        return cls(formula, Lists.restore(rows, formula, 1, stored))
+        return cls(formula, Lists.restore(rows, formula, 1, stored, coarse=False))
 
     def arrays(self) -> dict[str, Array]:
         return self._lists.arrays() if self._lists else {}

@@ -29,13 +29,14 @@ from gougu.search.scorer import Scorer, paired, run_scoring, scorer_for, scoring
 from gougu.storage.container import Stored
 from gougu.storage.growing import Growing
 
-_LISTS_PER_ROOT = 2.5  # of the number of rows
+_LISTS_PER_ROOT = 3  # of the number of rows
 _FEWEST_ROWS_PER_LIST = 64  # so that spare lanes take little memory
 _TRAINING_ROWS_PER_LIST, _ITERATIONS = 128, 8
-_SPILL_CHOICES = 5
+_SPILL_CHOICES = 9
+_OVERLAP_WEIGHT = 2.5
 _ROWS_AT_ONCE = 1 << 14
 _PLACES_AT_ONCE = 1 << 21  # in shortlists and routes
-_CODE_ERROR = 0.025  # of a key, as a share of the offset, before it averages out over the columns
+_CODE_ERROR = 0.04  # of a key, as a share of the offset, before it averages out over the columns
 _LONGEST_STEP = 2e8  # nanoseconds. The more queries a step has, the more of them share each list
 
 
@@ -61,6 +62,7 @@ def _scan(
     routes: Array,
     ends: Ids,
     askers: Ids,
+    listed: Ids,
     sifter: Sifter,
     collector: Shortlists,
     blur: float,
@@ -85,11 +87,13 @@ def _scan(
         start, length = ends[label - 1] if label else 0, (sizes[label] + WIDTH - 1) // WIDTH
         if start < ends[label]:
             scan_panels(panels, firsts[label], length, askers[start : ends[label]], sifter, collector, scorer)
-    for query in queries:
+    for at, query in enumerate(queries):
         line, count = collector.entries[query], 0
         while count < len(line) and line[count] != BLANK:
-            line[count], count = slot_of(line[count]), count + 1
-        score_shortlist(query, line[:count], found.slots[query], found.distances[query], scorer)
+            listed[count], count = slot_of(line[count]), count + 1
+        for place in range(2):
+            listed[count + place] = slot_of(collector.entries[queries[min(at + 1, len(queries) - 1)], place])
+        score_shortlist(query, listed[: count + 2], count, found.slots[query], found.distances[query], scorer)
         # A query's offset is half its square, and the noise of near rows' keys is in proportion to that.
         is_blurred = (
             collector.cutoffs[query] < blur * sifter.queries.terms[OFFSET, query] and found.distances[query, -1] > 0
@@ -114,7 +118,7 @@ class Ivf(Kind):
     def trained(cls, rows: Array, sample: Ids, formula: Formula, count: int, iterations: int) -> Self:
         """With empty lists."""
         centres = _train(rows[sample], formula, count, iterations)
-        return cls(formula, centres, Lists(rows, formula, count), np.empty((0, 2), np.uint32), math.nan)
+        return cls(formula, centres, Lists(rows, formula, count, coarse=True), np.empty((0, 2), np.uint32), math.nan)
 
     @classmethod
     def build(cls, rows: Array, formula: Formula, random: np.random.Generator) -> Self:
@@ -131,7 +135,7 @@ class Ivf(Kind):
     def restore(cls, rows: Array, formula: Formula, stored: Stored) -> Self:
         centres = stored.array("centres", rows.dtype, None, rows.shape[1])
         labels = stored.array("labels", np.uint32, len(rows), 2, within=range(len(centres)))
-        lists = Lists.restore(rows, formula, len(centres), stored)
+        lists = Lists.restore(rows, formula, len(centres), stored, coarse=True)
         return cls(formula, centres, lists, labels, float(stored.array("spill_below", np.float64, 1)[0]))
 
     def arrays(self) -> dict[str, Array]:
@@ -157,7 +161,7 @@ class Ivf(Kind):
         # In units of the square to the first centre. By the law of cosines, `along` is the residuals' product.
         to_row, apart = ((each / to_row.min(axis=1, keepdims=True)) ** power for each in (to_row, apart))
         along = (1 + to_row - apart) / 2
-        losses = np.nan_to_num(to_row + along**2, nan=math.inf, posinf=math.inf)
+        losses = np.nan_to_num(to_row + _OVERLAP_WEIGHT * along**2, nan=math.inf, posinf=math.inf)
         losses[near == firsts[:, None]] = math.inf
         return np.column_stack([firsts, near[lines, losses.argmin(axis=1)]]), losses.min(axis=1)
 
@@ -195,14 +199,18 @@ class Ivf(Kind):
     def _arguments(self, request: Request, packed: Packed, routes: Array, own: Ids, entries: Ids) -> tuple[Any, ...]:
         lists, collector = self._lists, Shortlists(entries, np.empty(len(routes), np.float32))
         blur = 0.0 if self._formula.family == "dot" else BLUR * _CODE_ERROR / math.sqrt(request.queries.shape[1])
-        buckets = np.empty(len(lists.sizes) + 1, np.int64), np.empty(len(own) * routes.shape[1], np.int64)
+        scratch = (
+            np.empty(len(lists.sizes) + 1, np.int64),
+            np.empty(len(own) * routes.shape[1], np.int64),
+            np.empty(entries.shape[1] + 2, np.int64),
+        )
         return (
             lists.panels(),
             lists.firsts,
             lists.sizes,
             own,
             routes,
-            *buckets,
+            *scratch,
             lists.sifter(request, packed),
             collector,
             blur,

@@ -12,7 +12,7 @@ import numpy as np
 from gougu.kernels import contest, isa, pool, routines
 from gougu.kernels.contest import MARKS, SLOT, Hits
 from gougu.kernels.formulas import Formula
-from gougu.kernels.intrinsics import as_index, call, lowest_bit
+from gougu.kernels.intrinsics import as_index, call, lowest_bit, prefetch
 from gougu.kernels.jit import helper, kernel, view
 from gougu.kernels.layout import TERMS, Layout, Packed, Tile
 from gougu.kernels.rows import Array, Element, Ids, Rows, rows_of
@@ -34,8 +34,8 @@ _MOST_LONE_QUERIES = 2
 _READING_COST = 0.04  # nanoseconds for a byte from memory
 
 
-def stored_tile(formula: Formula) -> Tile:
-    return Tile(_STORED, formula, "int8", "bounds")
+def stored_tile(formula: Formula, coarse: bool = False) -> Tile:
+    return Tile(_STORED, formula, "int8", "bounds", coarse=coarse)
 
 
 def placement_arrays(placement: Placement) -> dict[str, Array]:
@@ -124,6 +124,9 @@ def scan_panels(
         count -= over if over <= _MOST_LONE_QUERIES and not is_lone else 0
         tile, panel = sifter.lone_tile if is_lone else sifter.tile, first_panel
         for _ in range(length):
+            for line in range(TERMS):  # of the next panel
+                prefetch(panels.terms, ((panel + 1) * TERMS + line) * WIDTH)
+                prefetch(panels.slots, (panel + 1) * WIDTH + line % 2 * WIDTH // 2)
             arguments = (
                 panel_at(panels, panel),
                 sifter.queries,
@@ -150,8 +153,10 @@ def scan_panels(
 
 
 class Lists:
-    def __init__(self, rows: Array, formula: Formula, count: int, placement: Placement | None = None) -> None:
-        self._formula, self._tile, model = formula, stored_tile(formula), rows[:0]
+    def __init__(
+        self, rows: Array, formula: Formula, count: int, placement: Placement | None = None, *, coarse: bool
+    ) -> None:
+        self._formula, self._tile, model = formula, stored_tile(formula, coarse), rows[:0]
         self.placement = placement or place(rows, self._tile, rows.dtype)
         self.geometry = Geometry(model, model, self._tile, self.placement)
         self._side = Side(model, self.geometry, self._tile, as_queries=False)
@@ -165,7 +170,7 @@ class Lists:
         self._query_sides: dict[tuple[isa.InstructionSet, Element], tuple[Side, list[int]]] = {}
 
     def emptied(self, rows: Array) -> "Lists":
-        return Lists(rows, self._formula, len(self.sizes), self.placement)
+        return Lists(rows, self._formula, len(self.sizes), self.placement, coarse=self._tile.coarse)
 
     def arrays(self) -> dict[str, Array]:
         panels = self.panels()._asdict()
@@ -173,8 +178,8 @@ class Lists:
         return placement_arrays(self.placement) | panels | {"firsts": self.firsts, "sizes": self.sizes}
 
     @staticmethod
-    def restore(rows: Array, formula: Formula, count: int, stored: Stored) -> "Lists":
-        lists = Lists(rows, formula, count, restore_placement(stored, rows.shape[1]))
+    def restore(rows: Array, formula: Formula, count: int, stored: Stored, *, coarse: bool) -> "Lists":
+        lists = Lists(rows, formula, count, restore_placement(stored, rows.shape[1]), coarse=coarse)
         slots = stored.array("slots", np.int64, None, WIDTH, within=range(_NONE, len(rows)))
         lists._slots, size = Growing(slots), len(slots)
         lists._codes = Growing(stored.array("codes", np.uint8, size, lists._codes.array.shape[1]))
@@ -210,7 +215,7 @@ class Lists:
         chosen = isa.in_use()
         if (key := (chosen, Element.of(queries))) not in self._query_sides:
             shapes = (replace(chosen, rows=WIDTH, queries=count) for count in (chosen.queries, 1))
-            tiles = [Tile(shape, self._formula, "int8", "bounds", gathered=True) for shape in shapes]
+            tiles = [replace(self._tile, isa=shape, gathered=True) for shape in shapes]
             addresses = [routines.address(contest.sift, hides=chosen.hides, tile=tile) for tile in tiles]
             self._query_sides[key] = Side(queries[:0], self.geometry, tiles[0], as_queries=True), addresses
         return self._query_sides[key]
@@ -219,7 +224,7 @@ class Lists:
         chosen = isa.in_use()
         shape = replace(chosen, rows=WIDTH, queries=chosen.queries if count > _MOST_LONE_QUERIES else 1)
         return routines.address(
-            contest.tabulate, hides=chosen.hides, tile=Tile(shape, self._formula, "int8", "bounds", gathered=True)
+            contest.tabulate, hides=chosen.hides, tile=replace(self._tile, isa=shape, gathered=True)
         )
 
     def pack_queries(self, queries: Array) -> Packed:

@@ -159,7 +159,7 @@ def _search(
         pick_least(prober.keys, count, len(shortlist), min(2 * found.slots.shape[1], len(shortlist)), prober.picker)
         for at in range(len(shortlist)):
             shortlist[at] = slots[shortlist[at]]
-        score_shortlist(query, shortlist, found.slots[query], found.distances[query], scorer)
+        score_shortlist(query, shortlist, len(shortlist), found.slots[query], found.distances[query], scorer)
 
 
 def _width(k: int, effort: float) -> int:

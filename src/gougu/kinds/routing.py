@@ -44,7 +44,7 @@ def _route(
 class Router:
     def __init__(self, centres: Array, formula: Formula, placement: Placement) -> None:
         self._count, self._dims = centres.shape
-        self._lists = Lists(centres, formula, 1, placement)
+        self._lists = Lists(centres, formula, 1, placement, coarse=True)
         self._lists.append(centres, np.arange(self._count), np.zeros(self._count, np.int64))
 
     def pack(self, queries: Array) -> Packed:

@@ -46,11 +46,11 @@ def insert(entries: Ids, at: int, entry: int) -> int:
 
 
 @helper
-def score_shortlist(query: int, shortlist: Array, slots: Ids, distances: Array, scorer: Scorer) -> None:
-    """Write the query's line of results."""
+def score_shortlist(query: int, shortlist: Array, count: int, slots: Ids, distances: Array, scorer: Scorer) -> None:
+    """Write the query's line of results, from the first `count` rows. Any after those are fetched for later."""
     for at in range(len(slots)):
         slots[at], distances[at] = NOBODY, np.inf
-    for at in range(len(shortlist)):
+    for at in range(count):
         slot, place = as_index(shortlist[at]), min(at, len(slots) - 1)
         distance = scorer.distance(query, slot, as_index(shortlist[min(at + 2, len(shortlist) - 1)]))
         if heap.is_after(distances[place], slots[place], distance, slot):
@@ -103,9 +103,10 @@ class Shortlists(NamedTuple):
 
     def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         entries, entry = self.entries[query], entry_for(low if low == low else np.float32(-np.inf), row)
-        is_listed = entry > entries[len(entries) - 1]
+        is_listed = False
         for place in range(len(entries)):
             is_listed |= entries[place] == entry
-        if not is_listed:
-            insert(entries, len(entries) - 1, entry)
-            self.cutoffs[query] = key_of(entries[len(entries) - 1])
+        entry = BLANK if is_listed else entry
+        for place in range(len(entries)):  # it sinks to its place with no branch to mispredict
+            entries[place], entry = min(entries[place], entry), max(entries[place], entry)
+        self.cutoffs[query] = key_of(entries[len(entries) - 1])

@@ -141,7 +141,7 @@ def search(
         aim(walker.gauge, scorer, query)
         size = descend(graph, walker, 0, width, hidden, query, scorer)
         count, nodes = _shortlist(graph, walker, size, slots.shape[1], doubt, eligible, hidden, query)
-        score_shortlist(query, walker.slots[:count], slots[query], distances[query], scorer)
+        score_shortlist(query, walker.slots[:count], count, slots[query], distances[query], scorer)
         last = walker.pool[size - 1]
         is_blurred = (
             size == width and distances[query, -1] > 0 and key_of(last) < BLUR * noise(walker.gauge, slot_of(last))

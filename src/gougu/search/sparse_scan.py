@@ -1,7 +1,9 @@
 """The scan for sparse rows. Its work grows with the values that pairs share, and no row is ever made dense."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import OCTET, AnyRows, Array, Ids
 from gougu.kernels.sparse import Sparse, SparseRows
 from gougu.search import sparse_sums
+from gougu.search.bound import KeyMap
 from gougu.search.loops import Collector, Pairing
 from gougu.search.scan import Lender, Meter, Progress
 from gougu.search.scorer import EVERY_ROW, Scorer, as_ids, run_scoring, scorer_for
@@ -39,60 +42,57 @@ def _narrowed(terms: Array) -> Array:
     return np.pad(fitting.astype(np.float32), (0, sieve.LANES))
 
 
-class SparseScan:
-    """As `Scan`."""
+class PostingScan:
+    """Runs sparse queries over an `Index`, with any kind of sums. `sums_for` makes those of one thread."""
 
     has_bounds = False  # no row waits, since a query is finished in one go
     scoring_cost = 0.0
 
     def __init__(
         self,
-        data: Sparse,
-        queries: AnyRows | None,
-        formula: Formula,
-        *,
-        subset: Ids = EVERY_ROW,
-        skip_diagonal: bool = False,
-        for_matrix: bool = False,
-        progress: Progress | None = None,
+        index: Index,
+        shape: tuple[int, int],
+        costs: Array,
+        sums_for: Callable[[Workspace, Array], Any],
+        scorer: Scorer,
+        pairing: Pairing,
+        progress: Progress | None,
     ) -> None:
-        assert queries is None or isinstance(queries, Sparse)
-        sides = [data] if queries is None or queries is data else [queries, data]
-        if data.dims > OCTET * sum(side.size for side in sides) + (1 << 16):
-            sides = _without_unused_columns(sides)
-        asked, data = sides[0], sides[-1]
-        self._query_ids = subset if queries is None else EVERY_ROW
-        self.query_count = len(self._query_ids) or len(asked)
-        self.most_scored_per_step = _ALLOWANCE + len(data)
-        self.scorer = scorer_for(asked, data, formula)
-        self._pairing = Pairing(EVERY_ROW, queries is None, skip_diagonal, False, _ALLOWANCE)
+        self._index, self._shape, self._costs, self._sums_for = index, shape, _QUERY_COST + costs, sums_for
+        self.scorer, self._pairing, self._query_ids = scorer, pairing, EVERY_ROW
+        self.query_count, self.keys = len(costs), KeyMap()
+        self._meter = Meter(progress, float(self._costs.sum()))
+        self._idle: list[tuple[Workspace, Any]] = []
 
-        postings = Sparse.of(data.to_scipy().tocsc(), data.dtype).rows
-        shared = asked.reduce_rows(np.add, np.diff(postings.starts).take(asked.rows.columns))
-        plan = sparse_sums.plan(asked, data, formula, for_matrix | (shared > 4 * len(data)), for_matrix)
-        self._sums, self.keys = plan.sums, plan.keys
-        eligible = np.zeros(len(data) if len(subset) else 0, np.bool_)
-        eligible[subset] = True
-        terms = _narrowed(plan.row_terms)
-        *lists, posting_terms = memory.on_huge_pages(*postings, terms.take(postings.columns))
-        self._index = Index(
-            asked.rows,
-            SparseRows(*lists),
-            terms,
-            posting_terms,
-            eligible,
-            plan.strangers,
-            plan.strangers_are_ranked,
-            crowded=for_matrix | (shared > len(data) / 3),
-            in_order=plan.in_order,
+    @staticmethod
+    def among_met(
+        columns: Sparse,
+        queries: Sparse,
+        sums_for: Callable[[Workspace, Array], Any],
+        *,
+        eligible: Array | None = None,
+        skip_diagonal: bool = False,
+    ) -> "PostingScan":
+        """For sums that have no terms, and no use for strangers. The data comes already listed by column."""
+        shared, rows = _shared(queries, columns.rows), columns.dims
+        index = Index(
+            queries.rows,
+            columns.rows,
+            np.zeros(rows + sieve.LANES, np.float32),
+            np.zeros(columns.size, np.float32),
+            np.zeros(0, np.bool_) if eligible is None else eligible,
+            EVERY_ROW,
+            strangers_are_ranked=False,
+            crowded=shared > rows / 3,
+            in_order=np.zeros(len(queries), np.bool_),
             write_lows=routines.address(sieve.write_lows),
             write_minima=routines.address(sieve.write_minima),
         )
-        self._costs = _QUERY_COST + shared + for_matrix * 10 * len(data)
-        self._meter = Meter(progress, float(self._costs.sum()))
-        self._shape = data.shape
-        self._idle: list[tuple[Workspace, Array]] = []
-        logger.debug("%d queries, %d rows: sparse", self.query_count, len(data))
+        scorer, pairing = (
+            Scorer(0, queries.rows, columns.rows, EVERY_ROW),
+            Pairing(EVERY_ROW, False, skip_diagonal, False, _ALLOWANCE),
+        )
+        return PostingScan(index, (rows, len(columns)), shared, sums_for, scorer, pairing, None)
 
     def batch_size(self, queries: int) -> int:
         return queries
@@ -113,20 +113,79 @@ class SparseScan:
 
         pool.run(step, filter(len, np.split(ids, cuts)))
 
-    def _workspace(self) -> tuple[Workspace, Array]:
+    def _workspace(self) -> tuple[Workspace, Any]:
         rows, dims = self._shape
         room = rows + 64  # vectors of values are read whole
         totals, part, spread = memory.on_huge_pages(*np.full((2, room), UNMET), np.zeros(OCTET + dims))
         met_rows, shortlist = np.empty(room, np.uint32), np.empty(room + dims, np.int64)
         lows, minima = np.zeros((2, room), np.float32)
-        return Workspace(totals[:rows], part[:rows], met_rows, np.empty(room), lows, minima, shortlist), spread
+        work = Workspace(totals[:rows], part[:rows], met_rows, np.empty(room), lows, minima, shortlist)
+        return work, self._sums_for(work, spread)
 
     def _scan(self, queries: Ids, k: int, collector: Collector, scorer: Scorer) -> int:
         try:
-            work, spread = self._idle.pop()
+            work, sums = self._idle.pop()
         except IndexError:
-            work, spread = self._workspace()
-        sums = self._sums._replace(exact=scorer, spread=spread)
-        done = scan_queries(self._index, queries, k, work, self._pairing, collector, sums)
-        self._idle.append((work, spread))
+            work, sums = self._workspace()
+        done = scan_queries(self._index, queries, k, work, self._pairing, collector, sums._replace(exact=scorer))
+        self._idle.append((work, sums))
         return done
+
+
+def _shared(queries: Sparse, postings: SparseRows) -> Ids:
+    """How many stored values each query meets."""
+    return queries.reduce_rows(np.add, np.diff(postings.starts).take(queries.rows.columns))
+
+
+class SparseScan(PostingScan):
+    """As `Scan`."""
+
+    def __init__(
+        self,
+        data: Sparse,
+        queries: AnyRows | None,
+        formula: Formula,
+        *,
+        subset: Ids = EVERY_ROW,
+        skip_diagonal: bool = False,
+        for_matrix: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        assert queries is None or isinstance(queries, Sparse)
+        sides = [data] if queries is None or queries is data else [queries, data]
+        if data.dims > OCTET * sum(side.size for side in sides) + (1 << 16):
+            sides = _without_unused_columns(sides)
+        asked, data = sides[0], sides[-1]
+        postings = data.transposed().rows
+        shared = _shared(asked, postings)
+        plan = sparse_sums.plan(asked, data, formula, for_matrix | (shared > 4 * len(data)), for_matrix)
+        eligible = np.zeros(len(data) if len(subset) else 0, np.bool_)
+        eligible[subset] = True
+        terms = _narrowed(plan.row_terms)
+        *lists, posting_terms = memory.on_huge_pages(*postings, terms.take(postings.columns))
+        index = Index(
+            asked.rows,
+            SparseRows(*lists),
+            terms,
+            posting_terms,
+            eligible,
+            plan.strangers,
+            plan.strangers_are_ranked,
+            crowded=for_matrix | (shared > len(data) / 3),
+            in_order=plan.in_order,
+            write_lows=routines.address(sieve.write_lows),
+            write_minima=routines.address(sieve.write_minima),
+        )
+        super().__init__(
+            index,
+            data.shape,
+            shared + for_matrix * 10 * len(data),
+            lambda work, spread: plan.sums._replace(spread=spread),
+            scorer_for(asked, data, formula),
+            Pairing(EVERY_ROW, queries is None, skip_diagonal, False, _ALLOWANCE),
+            progress,
+        )
+        self._query_ids, self.keys = subset if queries is None else EVERY_ROW, plan.keys
+        self.query_count = len(self._query_ids) or len(asked)
+        self.most_scored_per_step = _ALLOWANCE + len(data)
+        logger.debug("%d queries, %d rows: sparse", self.query_count, len(data))

@@ -1,8 +1,6 @@
 """What the sparse scan adds up over the columns that two rows share, and what that says of their distance.
 
-Each kind of sums is a NamedTuple with the members of `Sums`. A kind that counts shared columns alone, such as a
-correlation over co-rated items, keeps any further sums by `row`, starts them afresh when the total is -0.0, and
-returns infinity from `stranger_floor`.
+Each kind of sums is a NamedTuple with the members of `Sums`. The recommender has two more.
 """
 
 import math

@@ -1,13 +1,29 @@
-"""From the caller's ids to slots."""
+"""The caller's ids in a file, and the way from them to slots."""
 
+import json
 import threading
 from itertools import repeat
 
 import numpy as np
 
 from gougu.kernels.rows import Array, Ids
+from gougu.storage.container import Stored, require
 
 ABSENT = -1
+
+
+def ids_as_arrays(ids: Array) -> dict[str, Array]:
+    if not ids.dtype.hasobject:
+        return {"ids": ids}
+    return {"text_ids": np.frombuffer(json.dumps(ids.tolist(), separators=(",", ":")).encode(), np.uint8)}
+
+
+def restore_ids(stored: Stored) -> Array:
+    if "ids" in stored:
+        return stored.array("ids", np.int64, None)
+    texts = json.loads(stored.array("text_ids", np.uint8, None).tobytes())
+    require(set(map(type, texts)) <= {str}, "its ids are broken")
+    return np.array(texts, object)
 
 
 class Directory:

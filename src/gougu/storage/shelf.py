@@ -1,6 +1,5 @@
 """What an index holds for each slot: the row, its id, and whether it is still there."""
 
-import json
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +8,7 @@ from gougu.kernels.rows import AnyRows, Array, Ids, working_type
 from gougu.kernels.sparse import Sparse, SparseRows
 from gougu.storage.container import Stored, prefixed, require
 from gougu.storage.growing import Growing, GrowingSparse
-from gougu.storage.ids import ABSENT, Directory
+from gougu.storage.ids import ABSENT, Directory, ids_as_arrays, restore_ids
 
 Column: TypeAlias = Growing | GrowingSparse
 
@@ -95,11 +94,7 @@ class Shelf:
         return Shelf([column.kept(slots) for column in self._columns], self._ids.kept(slots), self._alive.kept(slots))
 
     def arrays(self) -> dict[str, Array]:
-        arrays = {"alive": self.alive}
-        if self.ids.dtype.hasobject:
-            arrays["text_ids"] = np.frombuffer(json.dumps(self.ids.tolist(), separators=(",", ":")).encode(), np.uint8)
-        else:
-            arrays["ids"] = self.ids
+        arrays = {"alive": self.alive} | ids_as_arrays(self.ids)
         for name, column in zip(("rows", "originals"), self._columns, strict=False):
             arrays |= prefixed(name, rows_as_arrays(column.array))
         return arrays
@@ -107,12 +102,8 @@ class Shelf:
     @staticmethod
     def restore(stored: Stored, dims: int, has_originals: bool) -> "Shelf":
         alive = stored.array("alive", np.bool_, None)
-        if "ids" in stored:
-            ids = stored.array("ids", np.int64, len(alive))
-        else:
-            texts = json.loads(stored.array("text_ids", np.uint8, None).tobytes())
-            require(len(texts) == len(alive) and set(map(type, texts)) <= {str}, "its ids are broken")
-            ids = np.array(texts, object)
+        ids = restore_ids(stored)
+        require(len(ids) == len(alive), "its ids are broken")
         forms = [
             restore_rows(stored.part(name), len(alive), dims) for name in ("rows", "originals")[: 1 + has_originals]
         ]

@@ -1,0 +1,131 @@
+"""Files of ratings or interactions, and of items' titles."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from gougu.files import cells, choice, formats
+from gougu.files.contents import RATING_ROLES, Contents, Hints
+
+logger = logging.getLogger("gougu.files")
+
+_EARLIEST_TIMESTAMP = 1e8  # 1973, in seconds
+
+
+def _roles(contents: Contents, named: Mapping[str, str | None]) -> dict[str, str]:
+    """Each role's column: as the user said, or else by its name, or else by its place."""
+    names = contents.table.columns
+    roles = {role: _column(role, wanted, contents) for role, wanted in named.items() if wanted}
+    for role, pattern in RATING_ROLES.items():
+        matches = [name for name in names if re.search(pattern, name) and name not in roles.values()]
+        if role not in roles and matches:
+            roles[role] = min(matches, key=lambda name: not re.search("(?i)id", name))
+    spare = [name for name in names if name not in roles.values() and name != "Unnamed: 0"]
+    for role in ("user", "item"):
+        if role not in roles:
+            if not spare:
+                raise ValueError(f"it needs a column of users and one of items, but has only {choice.listed(names)}")
+            roles[role] = spare.pop(0)
+    for name in spare[: 1 if contents.has_header else 2]:
+        column = contents.table[name]
+        if names.index(name) >= 2 and cells.holds_numbers(column, contents.is_text):
+            is_time = (column.head(100).cast(pl.Float64, strict=False) >= _EARLIEST_TIMESTAMP).all()
+            if is_time or not contents.has_header or len(spare) == 1:
+                roles.setdefault("time" if is_time or name != spare[0] else "rating", name)
+    return roles
+
+
+def _column(role: str, wanted: str, contents: Contents) -> str:
+    names = contents.table.columns
+    if wanted.isdecimal() and wanted not in names and int(wanted) < len(names):
+        return names[int(wanted)]
+    return choice.one_column(f"--{role}-column", wanted, names)
+
+
+def _ids(column: pl.Series, role: str) -> pl.Series:
+    if column.dtype.is_float() and (column == column.round()).all() and (column.abs() <= 2**53).all():
+        column = column.cast(pl.Int64, strict=False)
+    if not column.dtype.is_integer():
+        column = column.cast(pl.String).str.strip_chars().replace("", None)
+    for row in column.is_null().arg_true()[:1]:
+        raise ValueError(f"row {row} has no {role}; repair or delete it")
+    return column.alias(role)
+
+
+def _times(column: pl.Series) -> pl.Series | None:
+    """Numbers, or dates with the year first. Any other date could be read in two ways."""
+    if column.dtype == pl.String:
+        texts = column.str.strip_chars()
+        if texts.str.contains(r"^\d{4}[-/.]\d\d?[-/.]\d\d?").all():
+            parts = texts.str.extract_all(r"\d+").list.head(6).list.eval(pl.element().str.zfill(4)).list.join("")
+            column = parts.rank("dense")
+        else:
+            column = texts.cast(pl.Float64, strict=False)
+    return (
+        None if column.has_nulls() or column.dtype.is_nested() else column.to_physical().cast(pl.Float64).alias("time")
+    )
+
+
+def _take(contents: Contents, roles: dict[str, str], hints: Hints) -> pl.DataFrame:
+    table = contents.table
+    if not contents.has_header:
+        for column in table[:, 2:]:
+            if 0 < 10 * column.count() < len(column):
+                raise ValueError(f"row {column.is_not_null().arg_true()[0]} has more cells than the others; repair it")
+    columns = [_ids(table[roles[role]], role) for role in ("user", "item")]
+    if "rating" in roles:
+        ratings = cells.numbers(table[:, [roles["rating"]]], hints.decimal).to_series().cast(pl.Float64)
+        for row in (~ratings.is_finite()).arg_true()[:1]:
+            raise ValueError(f"row {row} holds {ratings[row]} in column {ratings.name!r}; drop or repair such rows")
+        columns.append(ratings.alias("rating"))
+    times = _times(table[roles["time"]]) if "time" in roles else None
+    return pl.DataFrame(columns if times is None else [*columns, times])
+
+
+def read_ratings(pattern: Path, named: Mapping[str, str | None], hints: Hints) -> pl.DataFrame:
+    """The columns user and item, and rating and time if the file has them. `named` gives some of theirs."""
+    parts, hints = (
+        [],
+        replace(hints, names=[name for name in named.values() if name and not name.isdecimal()], is_ratings=True),
+    )
+    for path in formats.shards(pattern):
+        with formats.opened(path, hints) as contents:
+            if contents.table.is_empty():
+                raise ValueError("it has no rows of ratings")
+            roles = _roles(contents, named)
+            parts.append(_take(contents, roles, hints))
+            if len(parts) == 1:
+                logger.info("%s: %s", path, ", ".join(f"the {role} is {roles[role]!r}" for role in parts[0].columns))
+            elif parts[-1].columns != parts[0].columns:
+                raise ValueError("its columns are unlike the first shard's")
+    ratings = pl.concat(parts, how="vertical_relaxed")
+    return ratings.with_columns(_whole_if_plain(ratings[role]) for role in ("user", "item"))
+
+
+def _whole_if_plain(ids: pl.Series) -> pl.Series:
+    """Numbers, unless that would change how any is written."""
+    numbers = ids.cast(pl.Int64, strict=False)
+    return numbers if (numbers.cast(ids.dtype).eq_missing(ids)).all() else ids.cast(pl.String)
+
+
+def read_titles(path: Path) -> dict[str, str]:
+    """By `title_key`."""
+    with formats.opened(path, Hints(is_ratings=True)) as contents:
+        names = contents.table.columns
+        if len(names) < 2:
+            raise ValueError("it needs a column of items and one of titles")
+        title = next((name for name in names if re.search("(?i)title|name|标题|名", name)), names[1])
+        others = [name for name in names if name not in (title, "Unnamed: 0")]
+        item = next((name for name in others if re.search("(?i)id", name)), others[0])
+        ids, titles = _ids(contents.table[item], "item"), contents.table[title].cast(pl.String)
+    texts = list(map(str, ids))
+    # A spreadsheet may have dropped the leading zeros from either file.
+    return dict(zip(map(title_key, texts), titles, strict=True)) | dict(zip(texts, titles, strict=True))
+
+
+def title_key(id: str) -> str:
+    return id.lstrip("0") if id.isdecimal() else id
