@@ -1,4 +1,4 @@
-"""Exact vector similarity: measure, search, find duplicates and cluster.
+"""Vector similarity: measure, search, index, find duplicates, cluster and recommend.
 
 >>> import gougu as gg
 >>> gg.knn([[1, 0], [0, 1], [3, 4]], [0, 2], k=2, metric="cosine").ids.tolist()

@@ -52,7 +52,7 @@ class Recommender(Neighbourhood):
         *,
         by: Literal["user", "item"] | None = None,
         similarity: str = "cosine",
-        neighbors: int = 150,
+        neighbors: int = 100,
         missing: Literal["skip", "zero", "mean"] = "zero",
         min_overlap: int | None = None,
         shrinkage: float | None = None,
@@ -167,7 +167,7 @@ class Recommender(Neighbourhood):
         return self._lists(state, seen, None, k, explore, only, exclude)[1]
 
     def explain(self, user: Any, item: Any, k: int = 10) -> pl.DataFrame:
-        """The users, or the seen items, that add most to an item's score: neighbor, similarity, rating and contribution.
+        """The users or seen items that add most to a score: neighbor, similarity, rating and contribution.
 
         All the contributions together are the score.
         """
