@@ -58,14 +58,13 @@ def _command_memory(count: int) -> float:
         return _peak_bytes(sys.executable, "-m", "gougu", "search", data, queries, "--metric", "dot", "-o", out) / 1e6
 
 
-def _recommender_memory(by: str) -> tuple[float, float]:
-    """The peak GB, and the seconds, of a process that loads 20 million ratings and fits them."""
+def _recommender_memory(by: str) -> float:
+    """The peak GB of a process that loads 20 million ratings and fits them."""
     script = f"import sys, numpy, gougu; gougu.Recommender(by='{by}').fit(*numpy.load(sys.argv[1]).values())"
     with tempfile.TemporaryDirectory() as folder:
         table = ratings(100_000, 300_000, 2 * 10**7).tocoo()
         np.savez(path := f"{folder}/ratings.npz", table.col.astype(np.int64), table.row.astype(np.int64), table.data)
-        start = time.perf_counter()
-        return _peak_bytes(sys.executable, "-c", script, path) / 1e9, time.perf_counter() - start
+        return _peak_bytes(sys.executable, "-c", script, path) / 1e9
 
 
 def _peak_bytes(*command: str) -> int:
@@ -100,5 +99,5 @@ def rows() -> Iterator[str]:
     small, large = _command_memory(25_000), _command_memory(250_000)
     yield f"| `gougu search`'s memory on 38 and 384 MB of vectors in Parquet | {small:,.0f} and {large:,.0f} MB |"
     for by in ("item", "user"):
-        peak, seconds = _recommender_memory(by)
-        yield f"| `Recommender(by='{by}').fit` on 20M ratings, 300,000 x 100,000 | {peak:.1f} GB, {duration(seconds)} |"
+        peak = _recommender_memory(by)
+        yield f"| `Recommender(by='{by}').fit` on 20M ratings, 300,000 x 100,000 | {peak:.1f} GB |"

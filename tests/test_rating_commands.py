@@ -6,7 +6,7 @@ import pytest
 import gougu as gg
 from gougu.api import evaluation
 from gougu.files.contents import Hints
-from gougu.files.ratings import read_ratings
+from gougu.files.ratings import read_ratings, read_titles
 from tests.test_recommender import generated
 
 ROWS = [("René", "0042", 4.5), ("9", "007X", 0.0), ("9", "0042", 3.0)]
@@ -37,6 +37,12 @@ def test_what_a_column_is(gougu):
     assert read("a.csv", b"1,2,881250949\n").columns == ["user", "item", "time"]
     assert read("a.csv", b"ann,x\nann,y\n").rows() == [("ann", "x"), ("ann", "y")]
     assert read("a.csv", b"1,2,3\n", user="1", item="0").rows() == [(2, 1, 3)]
+    assert read("a.csv", b"1.0,2,3\n").rows() == [(1, 2, 3)]
+    assert read("a.csv", b"rating_id,user_id,movieId,avg_rating,rating,playtime\n9,1,2,8,3,7\n").rows() == [(1, 2, 3)]
+    assert read("a.csv", b"user_id,item_id,price\n1,2,3\n").rows() == [(1, 2)]
+    assert read("a.csv", b"1;10;5,5;2020-01-05\n2;10;3,5;2020-01-06\n")["rating", "time"].rows() == [(5.5, 1), (3.5, 2)]
+    Path("titles.csv").write_text("genre_id,movie_id,author_name,original_title,title\n1,12,Austen,x,Emma\n")
+    assert read_titles(Path("titles.csv")) == {"12": "Emma"}
     dated = read("a.csv", b"user,item,rating,date\n1,1,5,2020-10-1\n1,1,2,2020-9-30\n")
     assert evaluation.latest(dated)["rating"].to_list() == [5]
 
@@ -49,6 +55,7 @@ def test_what_a_column_is(gougu):
         (b"1::1::4\n1::2::3\n2\n", "row 2 has no item"),
         (b"1,1,4\n" * 20 + b"1,2,3,5\n", "row 20 has more cells"),
         (b"ann,x\nbo,y\n", "names or ids"),
+        (b"review_id,user_id,business_id,stars\n1,2,3,4\n", "name one with --item-column"),
         (b"user,item\n", "no rows"),
     ],
 )

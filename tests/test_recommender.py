@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gougu as gg
 from gougu.api import evaluation
+from gougu.api.inputs import MOST_DIMS
+from gougu.api.rating_inputs import as_ratings
 from gougu.recommend import predicting
 from gougu.recommend.similarity import SIMILARITIES
 
@@ -199,6 +201,10 @@ def test_memory_grows_with_ratings_and_neighbours():
     assert model.similar_users(0, 1)["neighbor"].to_list() == [1]
 
 
+def test_more_ratings_than_a_vector_has_values():
+    assert len(as_ratings(np.ones(MOST_DIMS + 1, np.uint8), 0)) > MOST_DIMS
+
+
 def test_known_answers():
     def between(name, **users):
         return (
@@ -224,6 +230,7 @@ def test_known_answers():
         *triples(ann={"x": 5, "y": 5}, bo={"x": 4, "y": 4}, **{name: {"z": 5} for name in "cde"})
     )
     assert model.recommend_from(["x"], [5])["item", "popular"].rows() == [("y", False), ("z", True)]
+    assert model.recommend_from({"x": 5}).equals(model.recommend_from("x", 5))
     assert model.recommend_from([], k=1)["item", "popular"].rows() == [("z", True)]
     assert model.recommend(["new", "ann"], 1, only=["y", "z", "other"]).rows() == [
         ("new", "z", 1, 0, True),
@@ -285,7 +292,8 @@ def test_saving_threads_and_input_forms_change_nothing(model, tmp_path, use_thre
         (lambda: gg.Recommender().fit([1, 2], [1]), "items ends before row 1"),
         (lambda: gg.Recommender().fit([1, None], [1, 2]), "users holds None at position 1"),
         (lambda: gg.Recommender().fit([], []), "there are 0 ratings"),
-        (lambda: gg.Recommender(center="mean").fit([1], [1]), "every rating is the same"),
+        (lambda: gg.Recommender(center="mean").fit([1], [1]), "none can be centred"),
+        (lambda: gg.Recommender(center="mean").fit([1, 1], [1, 2], [1, 5]).recommend_from(1), "needs its ratings"),
         (lambda: gg.Recommender().recommend(1), "not fitted"),
         (lambda: gg.Recommender(similarity="dot"), "similarity must be one of"),
         (lambda: gg.Recommender().fit([1], [1]).similar_items(5), "no ratings for the item 5"),

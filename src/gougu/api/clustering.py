@@ -11,7 +11,7 @@ import numpy as np
 
 from gougu.api.inputs import (
     Input,
-    as_input,
+    as_list,
     as_partner,
     naming_bad_rows,
     overflow_error,
@@ -63,10 +63,10 @@ def formula_for_means(metric: AnyMetric) -> Formula:
 def _weights(sample_weight: Any, count: int) -> Array:
     if sample_weight is None:
         return np.broadcast_to(1.0, count)
-    given = as_input("sample_weight", np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight)
-    if isinstance(given.rows, Sparse) or not given.is_single or given.rows.shape[1] != count:
+    weights = as_list("sample_weight", np.full(count, sample_weight) if np.isscalar(sample_weight) else sample_weight)
+    if len(weights) != count:
         raise ValueError(f"sample_weight must hold one number for each of the {count:,} rows")
-    weights = given.rows[0].astype(np.float64)
+    weights = weights.astype(np.float64)
     for row in np.flatnonzero(~((weights >= 0) & (weights < math.inf)))[:1]:
         raise ValueError(f"sample_weight is {weights[row]} for row {row}; weights must be finite, and 0 or more")
     if not weights.any():

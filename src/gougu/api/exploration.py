@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gougu.api.inputs import as_input, require_finite
+from gougu.api.inputs import as_input, as_list, require_finite
 from gougu.api.measure import paired_distances
 from gougu.api.neighbourhood import require_amount
 from gougu.kernels.rows import Array
@@ -29,18 +29,13 @@ def add_exploration(scores: Any, user: Any, items: Any, *, weight: float) -> Arr
     >>> add_exploration([3, 2, 1], [0, 0], [[0, 0], [1, 0], [4, 0]], weight=0.5).tolist()
     [3.0, 2.25, 2.0]
     """
-    weight, given, own, vectors = (
-        require_amount("weight", weight),
-        as_input("scores", scores),
-        as_input("user", user),
-        as_input("items", items),
-    )
+    weight, values = require_amount("weight", weight), as_list("scores", scores).astype(np.float64)
+    own, vectors = as_input("user", user), as_input("items", items)
     require_finite(own, vectors)
-    if not (given.is_single and isinstance(given.rows, np.ndarray)) or given.rows.shape[1] != len(vectors.rows):
+    if len(values) != len(vectors.rows):
         raise ValueError(f"scores must hold one number for each of the {len(vectors.rows):,} items")
     if own.rows.shape != (1, vectors.rows.shape[1]):
         raise ValueError(f"user must be one vector of {vectors.rows.shape[1]:,} values, as the items are")
-    values = given.rows[0].astype(np.float64)
     for row in np.flatnonzero(~(values < np.inf))[:1]:
         raise ValueError(f"scores row {row} holds {values[row]}; give an item that is ruled out minus infinity")
     point = np.ravel(own.rows if isinstance(own.rows, np.ndarray) else own.rows.to_scipy().toarray())

@@ -59,7 +59,7 @@ def _from_objects(name: str, listed: list[Any]) -> Array:
             ) from None
     first = str if isinstance(listed[0], str) else numbers.Integral
     at = next(at for at, each in enumerate(listed) if isinstance(each, bool) or not isinstance(each, first))
-    raise ValueError(f"{name} holds {listed[at]!r} at position {at}; ids must be all whole numbers or all texts")
+    raise ValueError(f"{name} holds {listed[at]!r} at position {at}; ids must be all int or all str, so convert them")
 
 
 def require_distinct(name: str, ids: Array) -> None:

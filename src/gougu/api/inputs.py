@@ -102,6 +102,14 @@ def _as_sparse_input(name: str, value: Any) -> Input:
     return given
 
 
+def as_list(name: str, value: Any) -> Array:
+    """Numbers with one axis, such as a weight for each row."""
+    array = _as_numbers(name, value)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be a flat list of numbers, but has shape {array.shape}")
+    return array
+
+
 def as_collection(name: str, value: Any) -> Input:
     """Rows to search among. A flat list could as well be one row as many, so it is refused."""
     given = as_input(name, value)

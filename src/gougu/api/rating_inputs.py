@@ -8,9 +8,8 @@ import numpy as np
 import polars as pl
 
 from gougu.api.ids import UnknownIdError, as_ids
-from gougu.api.inputs import as_input
+from gougu.api.inputs import as_list
 from gougu.kernels.rows import Array, Ids
-from gougu.kernels.sparse import Sparse
 from gougu.storage.ids import ABSENT, Directory
 
 MOST_RATINGS = 2**32 - 1
@@ -68,12 +67,10 @@ def as_series(name: str, ids: Array) -> pl.Series:
 
 def as_ratings(ratings: Any, count: int, clip: tuple[float, float] | None = None) -> Array:
     """Ones if there are none. They are float32 if that holds them."""
-    if ratings is None or (isinstance(ratings, Sized) and not len(ratings)):
-        return np.ones(count if ratings is None else 0, np.float32)
-    given = as_input("ratings", ratings)
-    if isinstance(given.rows, Sparse) or not given.is_single:
-        raise ValueError("ratings must be a flat list of numbers, with one for each user and item")
-    values = given.rows[0].astype(np.float64 if given.rows.dtype != np.float32 else np.float32, copy=False)
+    if ratings is None:
+        return np.ones(count, np.float32)
+    values = as_list("ratings", [ratings] if np.isscalar(ratings) else ratings)
+    values = values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
     for row in np.flatnonzero(~(np.abs(values) <= LARGEST_RATING))[:1]:
         cause = "NaN" if np.isnan(values[row]) else f"{values[row]}, and the limit is {LARGEST_RATING:g}"
         raise ValueError(f"ratings row {row} holds {cause}; drop or repair such rows")

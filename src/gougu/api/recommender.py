@@ -1,12 +1,12 @@
 """`Recommender`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
 
 from gougu.api.exploration import with_bonus
-from gougu.api.ids import as_ids
 from gougu.api.inputs import require_count
 from gougu.api.neighbourhood import (
     Fitted,
@@ -91,7 +91,7 @@ class Recommender(Neighbourhood):
         )
         if is_centred and not state.ratings.deviation:
             raise ValueError(
-                "every rating is the same, so centring leaves nothing; use 'cosine' or 'jaccard', and no center"
+                "the ratings are binary or all alike, so none can be centred; use plain 'cosine' or 'jaccard'"
             )
         if settings.similarity == "ease":
             from gougu.recommend import ease
@@ -150,9 +150,14 @@ class Recommender(Neighbourhood):
         only: Any = None,
         exclude: Any = None,
     ) -> pl.DataFrame:
-        """As `recommend`, for someone new with this history, and no refit. Unknown items in it are ignored."""
-        state = self._state
-        numbers = state.items.find("items", as_ids("items", items, state.items.ids))[1]
+        """As `recommend`, for someone new with this history, which may be a dict. Unknown items in it are ignored."""
+        state, settings = self._state, self._settings
+        if isinstance(items, Mapping) and ratings is None:
+            ratings = list(items.values())
+        numbers = state.items.find("items", items)[1]
+        is_relative = settings.center in ("mean", "zscore") or settings.similarity in ("adjusted_cosine", "pearson")
+        if ratings is None and len(numbers) and is_relative:
+            raise ValueError("this model compares ratings with the rater's own mean, so a history needs its ratings")
         values = as_ratings(ratings, len(numbers), self._settings.clip)
         require_equal_lengths(items=numbers, ratings=values)
         if self._binary or ratings is None:  # an item with no rating is liked as well as any

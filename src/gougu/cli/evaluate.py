@@ -43,9 +43,7 @@ def evaluate(
     rankers = {name: Recommender(**own, **settings) for name, own in chosen.items()}  # type: ignore[arg-type]
     table = rating_job.load(ratings, columns, output)
     if split == "time" and "time" not in table:
-        raise ValueError(
-            f"{ratings} has no time for every row, as a number or a date with the year first; see --time-column"
-        )
+        raise ValueError(f"{ratings} has no time for every row, as a number or a date in ISO form; see --time-column")
     train, test = evaluation.split(table, test_share, split == "time", seed)
     wanted, has_ratings = test, "rating" in table and table["rating"].n_unique() > 1
     if has_ratings:
@@ -85,3 +83,5 @@ def evaluate(
         f"Fitted on {len(train):,} rows and tested on {len(test):,}. "
         f"Lists of {k} are judged for the {len(users):,} users who have a held-out item{liked}."
     )
+    if cold := len(users) - users.is_in(train["user"].unique().implode()).sum():
+        console.note(f"{cold:,} of them have no other rating, so every model gives them popular items.")

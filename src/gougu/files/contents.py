@@ -10,8 +10,8 @@ from gougu.kernels import memory
 
 # What the columns of a file of ratings are often called.
 RATING_ROLES = {
-    "time": r"(?i)time|date|_at$|^(ts|when)$|时间|日期",
-    "rating": r"(?i)rating|score|stars?\b|评分|打分",
+    "time": r"(?i)timestamp|(^|[\W_])(date|time|datetime)\b|_at$|^(ts|when)$|时间|日期|(?-i:[a-z](Date|Time)$)",
+    "rating": r"(?i)rating|score|stars?\b|^overall$|评分|打分",
     "user": r"(?i)user|customer|member|reviewer|^(uid|who)$|用户",
     "item": r"(?i)item|movie|film|product|book|song|track|article|isbn|^(sku|iid|asin|what)$|物品|电影|商品",
 }

@@ -13,29 +13,47 @@ from gougu.files.contents import RATING_ROLES, Contents, Hints
 
 logger = logging.getLogger("gougu.files")
 
-_EARLIEST_TIMESTAMP = 1e8  # 1973, in seconds
+_EARLIEST_TIME = 19_000_000  # as a date such as 20200105, or as seconds
+_DATE = r"^\s*\d{4}[-/.]\d\d?[-/.]\d\d?"
+_ID = r"(^|[\W_])(?i:id)\b|[a-z]I[dD]\b|^(?i:user|item|movie)id$"
+
+
+def _best_named(names: list[str], pattern: str, is_id: bool) -> str | None:
+    """Of the names that match, the shortest; but an id where one is wanted, and never where one is not."""
+    matches = [name for name in names if re.search(pattern, name) and (is_id or not re.search(_ID, name))]
+    return min(matches, key=lambda name: (not re.search(_ID, name), len(name)), default=None)
+
+
+def _holds_times(column: pl.Series) -> bool:
+    texts = column.head(100).cast(pl.String, strict=False)
+    return (texts.str.contains(_DATE) | (texts.cast(pl.Float64, strict=False) >= _EARLIEST_TIME)).fill_null(False).all()
 
 
 def _roles(contents: Contents, named: Mapping[str, str | None]) -> dict[str, str]:
-    """Each role's column: as the user said, or else by its name, or else by its place."""
-    names = contents.table.columns
+    """Each role's column: as the user said, or else by its name. Places count only where names say nothing."""
+    names = [name for name in contents.table.columns if name != "Unnamed: 0"]
     roles = {role: _column(role, wanted, contents) for role, wanted in named.items() if wanted}
     for role, pattern in RATING_ROLES.items():
-        matches = [name for name in names if re.search(pattern, name) and name not in roles.values()]
-        if role not in roles and matches:
-            roles[role] = min(matches, key=lambda name: not re.search("(?i)id", name))
-    spare = [name for name in names if name not in roles.values() and name != "Unnamed: 0"]
+        spare = [name for name in names if name not in roles.values()]
+        if role not in roles and (name := _best_named(spare, pattern, role in ("user", "item"))):
+            roles[role] = name
+    spare = [name for name in names if name not in roles.values()]
+    is_by_place = not contents.has_header or not roles.keys() & {"user", "item"}
     for role in ("user", "item"):
         if role not in roles:
             if not spare:
                 raise ValueError(f"it needs a column of users and one of items, but has only {choice.listed(names)}")
+            if len(spare) > 1 and not is_by_place:
+                raise ValueError(
+                    f"the {role}s could be in any of {choice.listed(spare)}; name one with --{role}-column"
+                )
             roles[role] = spare.pop(0)
-    for name in spare[: 1 if contents.has_header else 2]:
+    for name in spare[:2] if is_by_place else ():
         column = contents.table[name]
-        if names.index(name) >= 2 and cells.holds_numbers(column, contents.is_text):
-            is_time = (column.head(100).cast(pl.Float64, strict=False) >= _EARLIEST_TIMESTAMP).all()
-            if is_time or not contents.has_header or len(spare) == 1:
-                roles.setdefault("time" if is_time or name != spare[0] else "rating", name)
+        if not column.dtype.is_nested() and _holds_times(column):
+            roles.setdefault("time", name)
+        elif cells.holds_numbers(column, contents.is_text):
+            roles.setdefault("rating" if name == spare[0] else "time", name)
     return roles
 
 
@@ -57,10 +75,10 @@ def _ids(column: pl.Series, role: str) -> pl.Series:
 
 
 def _times(column: pl.Series) -> pl.Series | None:
-    """Numbers, or dates with the year first. Any other date could be read in two ways."""
+    """Numbers, or dates with the year first and a 24-hour clock."""
     if column.dtype == pl.String:
         texts = column.str.strip_chars()
-        if texts.str.contains(r"^\d{4}[-/.]\d\d?[-/.]\d\d?").all():
+        if texts.str.contains(_DATE).all() and not texts.str.contains(r"(?i)[ap]\.?m\b|[上下]午").any():
             parts = texts.str.extract_all(r"\d+").list.head(6).list.eval(pl.element().str.zfill(4)).list.join("")
             column = parts.rank("dense")
         else:
@@ -100,6 +118,8 @@ def read_ratings(pattern: Path, named: Mapping[str, str | None], hints: Hints) -
             parts.append(_take(contents, roles, hints))
             if len(parts) == 1:
                 logger.info("%s: %s", path, ", ".join(f"the {role} is {roles[role]!r}" for role in parts[0].columns))
+                if "rating" not in roles and contents.table.width > len(roles):
+                    logger.info("No column is taken for ratings, so rows are bare interactions. See --rating-column.")
             elif parts[-1].columns != parts[0].columns:
                 raise ValueError("its columns are unlike the first shard's")
     ratings = pl.concat(parts, how="vertical_relaxed")
@@ -108,6 +128,8 @@ def read_ratings(pattern: Path, named: Mapping[str, str | None], hints: Hints) -
 
 def _whole_if_plain(ids: pl.Series) -> pl.Series:
     """Numbers, unless that would change how any is written."""
+    if ids.dtype == pl.String and ids.str.contains(r"^\d+\.0$").all():  # as pandas writes a column that once had a gap
+        ids = ids.str.strip_suffix(".0")
     numbers = ids.cast(pl.Int64, strict=False)
     return numbers if (numbers.cast(ids.dtype).eq_missing(ids)).all() else ids.cast(pl.String)
 
@@ -118,9 +140,10 @@ def read_titles(path: Path) -> dict[str, str]:
         names = contents.table.columns
         if len(names) < 2:
             raise ValueError("it needs a column of items and one of titles")
-        title = next((name for name in names if re.search("(?i)title|name|标题|名", name)), names[1])
+        title = _best_named(names, "(?i)title|标题", False) or _best_named(names, "(?i)name|名", False) or names[1]
         others = [name for name in names if name not in (title, "Unnamed: 0")]
-        item = next((name for name in others if re.search("(?i)id", name)), others[0])
+        item = _best_named(others, RATING_ROLES["item"] + "|^id$", True) or _best_named(others, _ID, True) or others[0]
+        logger.info("%s: the item is %r, the title is %r", path, item, title)
         ids, titles = _ids(contents.table[item], "item"), contents.table[title].cast(pl.String)
     texts = list(map(str, ids))
     # A spreadsheet may have dropped the leading zeros from either file.
