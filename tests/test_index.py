@@ -312,7 +312,7 @@ def test_searches_run_beside_a_writer(kind):
 def test_memory_is_bounded_and_reclaimed(kind, dims, monkeypatch):
     monkeypatch.setattr(collection, "calibrate", lambda *_: collection.Calibration())
     rows = data.make("plain", 12_000, dims)
-    for count in (9000, 12_000):  # the compiler's memory is not the index's
+    for count in (8200, 12_000):  # the compiler's memory is not the index's
         index = None
         tracemalloc.start()
         index, sizes = gg.Index(rows[:count], metric="cosine", kind=kind), []

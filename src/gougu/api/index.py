@@ -1,7 +1,6 @@
 """`Index`."""
 
 import copy
-import numbers
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ import numpy as np
 
 from gougu.api import space_file
 from gougu.api.ids import UnknownIdError, as_ids, is_one_id, require_distinct, settled
+from gougu.api.index_inputs import as_queries, as_samples, as_wishes, in_form_of, preprocesses
 from gougu.api.inputs import (
     Input,
     aligned,
@@ -24,11 +24,11 @@ from gougu.api.inputs import (
 )
 from gougu.api.results import Neighbors, Pairs
 from gougu.api.space import AnyMetric, Space, base_metric, fitted, prepared
-from gougu.kernels.rows import AnyRows, Array, Ids, NotFiniteError, working_type
+from gougu.kernels.rows import AnyRows, Array, Ids, NotFiniteError
 from gougu.kernels.sparse import Sparse
 from gougu.kinds.choice import KINDS
-from gougu.kinds.collection import Collection, Wishes
-from gougu.kinds.kind import MOST_APPROXIMATE_DIMS, trial_slots
+from gougu.kinds.collection import Collection
+from gougu.kinds.kind import MOST_APPROXIMATE_DIMS
 from gougu.kinds.searching import Eligible, Rehearsal, find_nearest, find_within
 from gougu.kinds.shortlist import MOST_SLOTS
 from gougu.search.scorer import EVERY_ROW
@@ -39,34 +39,7 @@ from gougu.storage.ids import ABSENT
 from gougu.storage.lock import ReadWriteLock
 from gougu.storage.shelf import Shelf
 
-_DEFAULT_RECALL = 0.95
 _MOST_REHEARSALS = 8
-
-
-def _wishes(kind: str, recall: float | None, seed: int, metric: Metric) -> Wishes:
-    if kind not in ("auto", *KINDS):
-        raise ValueError(f"unknown kind {kind!r}; use 'auto' or one of {', '.join(map(repr, KINDS))}")
-    if kind != "auto" and not KINDS[kind].serves(metric.formula):
-        able = ", ".join(repr(name) for name, each in KINDS.items() if each.serves(metric.formula))
-        raise ValueError(f"kind {kind!r} cannot serve {metric}; the kinds that can are {able}")
-    if recall is not None and (not isinstance(recall, numbers.Real) or isinstance(recall, bool) or not 0 < recall <= 1):
-        raise ValueError(f"recall must be above 0 and at most 1, such as 0.95, not {recall!r}")
-    is_approximate = kind != "auto" and not KINDS[kind].is_exact
-    if is_approximate and recall == 1:
-        raise ValueError(f"kind {kind!r} is approximate, so its recall must be under 1; for exact results use 'flat'")
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
-    return Wishes(kind, float(recall or (_DEFAULT_RECALL if is_approximate else 1)), int(seed))
-
-
-def _in_form_of(model: AnyRows, rows: AnyRows) -> AnyRows:
-    if isinstance(rows, Sparse) == isinstance(model, Sparse):
-        return rows
-    if isinstance(rows, Sparse):
-        return rows.to_scipy().toarray()
-    from scipy.sparse import csr_array
-
-    return Sparse.of(csr_array(rows.astype(working_type(rows), copy=False)), working_type(rows))
 
 
 class Index:
@@ -99,7 +72,7 @@ class Index:
     ) -> None:
         self._base = base_metric(metric)
         self._metric = copy.copy(metric) if isinstance(metric, Space) else self._base
-        self._wishes = _wishes(kind, recall, seed, self._base)
+        self._wishes = as_wishes(kind, recall, seed, self._base)
         self._collection: Collection | None = None  # until the first row
         self._dims: int | None = None
         self._names: tuple[Any, ...] = ()
@@ -189,15 +162,12 @@ class Index:
     def calibrate(self, queries: Any = None, *, recall: float | None = None) -> float:
         """Set the effort anew, for sample queries or another target, both of which are kept. Returns the recall."""
         with self._changing():
-            wishes = _wishes(
-                self._wishes.kind, self._wishes.recall if recall is None else recall, self._wishes.seed, self._base
-            )
+            target = self._wishes.recall if recall is None else recall
+            wishes = as_wishes(self._wishes.kind, target, self._wishes.seed, self._base)
             if collection := self._collection:
-                samples = (
-                    collection.samples
-                    if queries is None
-                    else self._samples(queries, self._metric, collection.shelf.rows, self._names)
-                )
+                samples = collection.samples
+                if queries is not None:
+                    samples = as_samples(queries, self._metric, collection.shelf.rows, self._names)
                 collection.recalibrate(wishes, samples)
             elif queries is not None:
                 raise ValueError("an empty Index has nothing to measure; add rows first")
@@ -209,24 +179,17 @@ class Index:
 
         There are always min(k, eligible rows) results, with true distances. Filters may hold unknown ids.
         """
-        is_plain = only is None is exclude
-        if is_plain and type(queries) is np.ndarray and type(k) is int:
+        may_rehearse = only is None is exclude and type(queries) is np.ndarray and type(k) is int
+        if may_rehearse:
             with self._lock:
-                if (idle := self._rehearsals.get((k, queries.dtype, queries.shape))) and (
-                    found := self._rerun(idle, queries)
-                ):
+                idle = self._rehearsals.get((k, queries.dtype, queries.shape))
+                if idle and (found := self._rerun(idle, queries)):
                     return found
         k, given = require_count("k", k), as_input("queries", queries)
         only, exclude = settled(only), settled(exclude)
         with self._lock:
             collection, (asked, eligible) = self._collection, self._question(given, only, exclude)
-            if (
-                collection
-                and is_plain
-                and len(asked) == 1
-                and type(queries) is np.ndarray
-                and not _preprocesses(self._metric)
-            ):
+            if collection and may_rehearse and len(asked) == 1 and not preprocesses(self._metric):
                 self._rehearse(collection, k, queries)
             if collection and eligible.rows and len(asked):
                 try:
@@ -333,7 +296,7 @@ class Index:
             dict(facts["metadata"]),
         )
         if "alive" in stored:
-            shelf = Shelf.restore(stored, require_count("dimensions", index._dims), _preprocesses(index._metric))
+            shelf = Shelf.restore(stored, require_count("dimensions", index._dims), preprocesses(index._metric))
             index._collection = Collection.restore(stored, shelf, index._base.formula, index._wishes)
         return index
 
@@ -370,16 +333,7 @@ class Index:
         if not self._collection:
             return given.rows, Eligible(EVERY_ROW, 0)
         shelf = self._collection.shelf
-        return _as_queries(given, self._metric, shelf.rows), self._eligible(shelf, only, exclude)
-
-    @staticmethod
-    def _samples(queries: Any, metric: AnyMetric, rows: AnyRows, names: tuple[Any, ...]) -> Array | None:
-        given = aligned(as_collection("queries", queries), "the index", rows.shape[1], names)
-        require_finite(given)
-        if not len(given.rows):
-            raise ValueError("queries has no rows; give some hundreds, or none to measure on the index's own rows")
-        samples = _as_queries(replace(given, rows=given.rows[trial_slots(len(given.rows))]), metric, rows)
-        return None if isinstance(samples, Sparse) else samples
+        return as_queries(given, self._metric, shelf.rows), self._eligible(shelf, only, exclude)
 
     def _check_room(self, given: Input) -> None:
         kind, is_first = self._wishes.kind, not self._collection
@@ -417,36 +371,17 @@ class Index:
             if not len(wanted):
                 return wanted
             if collection:
-                given = replace(given, rows=_in_form_of(collection.shelf.rows, given.rows))
+                given = replace(given, rows=in_form_of(collection.shelf.rows, given.rows))
             metric = fitted(self._metric, given)
-            forms = [prepared(metric, given)[0].rows, given.rows] if _preprocesses(metric) else [given.rows]
+            forms = [prepared(metric, given)[0].rows, given.rows] if preprocesses(metric) else [given.rows]
             if not collection:
                 collection = Collection(Shelf.like(forms, wanted), self._base.formula, self._wishes)
                 names = self._names or given.names
                 collection.samples = (
-                    None if samples is None else self._samples(samples, metric, collection.shelf.rows, names)
+                    None if samples is None else as_samples(samples, metric, collection.shelf.rows, names)
                 )
                 self._collection, self._metric, self._dims, self._names = collection, metric, given.rows.shape[1], names
             if not wanted.dtype.hasobject:
                 self._next_id = max(self._next_id, int(wanted.max()) + 1)
             collection.change(forms, wanted, replaced)
         return wanted.copy()
-
-
-def _preprocesses(metric: AnyMetric) -> bool:
-    return isinstance(metric, Space) and bool(metric.clip or metric.center or metric.scale or metric.groups)
-
-
-def _as_queries(given: Input, metric: AnyMetric, rows: AnyRows) -> AnyRows:
-    """Preprocessed, in the rows' form, and of their type or wider."""
-    queries = given.rows
-    if type(queries) is type(rows) is np.ndarray and queries.dtype == rows.dtype and not isinstance(metric, Space):
-        return np.ascontiguousarray(queries)
-    if isinstance(rows, Sparse):
-        require_finite(given)
-    given = replace(given, rows=_in_form_of(rows, queries))
-    queries = prepared(metric, given)[0].rows if _preprocesses(metric) else given.rows
-    dtype = working_type(rows, queries)
-    if isinstance(queries, Sparse):
-        return queries.with_values(queries.rows.values.astype(dtype, copy=False))
-    return np.ascontiguousarray(queries, dtype)

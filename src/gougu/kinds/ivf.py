@@ -32,8 +32,8 @@ from gougu.storage.growing import Growing
 _LISTS_PER_ROOT = 3  # of the number of rows
 _FEWEST_ROWS_PER_LIST = 64  # so that spare lanes take little memory
 _TRAINING_ROWS_PER_LIST, _ITERATIONS = 128, 8
-_SPILL_CHOICES = 9
-_OVERLAP_WEIGHT = 2.5
+_SPILL_CHOICES = 9  # the next nearest centres, among which a row's second is chosen
+_OVERLAP_WEIGHT = 2.5  # how much a shared direction counts against one, beside its distance
 _ROWS_AT_ONCE = 1 << 14
 _PLACES_AT_ONCE = 1 << 21  # in shortlists and routes
 _CODE_ERROR = 0.04  # of a key, as a share of the offset, before it averages out over the columns
@@ -69,6 +69,7 @@ def _scan(
     found: Found,
     scorer: Scorer,
 ) -> None:
+    """Sort the queries by the lists that they meet, scan each list once, and score each query's shortlist."""
     for label in range(len(ends)):
         ends[label] = 0
     for query in queries:
