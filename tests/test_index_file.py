@@ -130,5 +130,13 @@ def test_files_of_every_version_open_on_every_cpu(path, instruction_set):
     assert index.search(expected["queries"][0], 1).ids[0] == expected["ids"][0]
 
 
+@pytest.mark.parametrize("folder", sorted(FIXTURES.iterdir()), ids=lambda folder: folder.name)
+def test_recommenders_of_every_version_open(folder):
+    expected = json.loads((folder / "models.json").read_text())
+    assert gg.Recommender.open(folder / "recommender.model").recommend(k=2)["item"].to_list() == expected["lists"]
+    predictor = gg.RatingPredictor.open(folder / "predictor.model")
+    assert predictor.predict("用户1", range(9)).tolist() == pytest.approx(expected["ratings"])
+
+
 def test_each_kind_has_a_file_of_the_current_version():
     assert {path.stem for path in FIXTURES.glob(f"v{container.VERSION}/*.gougu")} >= set(KINDS)

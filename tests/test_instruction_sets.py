@@ -2,10 +2,11 @@
 
 import platform
 import re
+from dataclasses import replace
 
 import pytest
 
-from gougu.kernels import isa, routines, tiles
+from gougu.kernels import codes, contest, isa, routines, tiles
 from gougu.kernels.formulas import Formula
 from gougu.kernels.layout import Tile
 
@@ -30,6 +31,20 @@ def test_the_inner_loop_keeps_its_sums_in_registers(name, cpu, instruction, coun
     [loop] = [block for block in re.split(r"\n\s+j\w+\s|\n\.LBB", assembly) if re.search(instruction, block)]
     assert len(re.findall(instruction, loop)) == count
     assert "(%rsp)" not in loop
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs LLVM's x86 back end")
+@pytest.mark.parametrize(("name", "cpu"), [("avx512-vnni", "znver4"), ("avx-vnni", "alderlake")])
+def test_gathered_tiles_and_codes_compile_for_vnni(name, cpu):
+    machine, chosen = routines.target_machine(isa.host()._replace(cpu=cpu, features="")), BY_NAME[name]
+    shapes = [(contest.sweep, chosen.narrowed(2)), (contest.sweep, chosen.narrowed(99))]
+    shapes += [(source, replace(chosen, rows=16)) for source in (contest.sift, contest.tabulate)]
+    builds = [
+        (source, {"tile": Tile(shape, Formula("cosine"), "int8", "bounds", gathered=True)}) for source, shape in shapes
+    ]
+    builds += [(source, {"bits": 4, "isa": chosen}) for source in (codes.estimate, codes.aim_at_row)]
+    for source, settings in builds:
+        assert "vpdpbusd" in machine.emit_assembly(routines.build(source, "routine", machine, **settings))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Writes a small index of each kind, with its answers, for the tests. Run it once for each new format version."""
+"""Writes a small file of each kind, with its answers, for the tests. Run it once for each new format version."""
 
 import json
 from pathlib import Path
@@ -30,3 +30,14 @@ for name, kind, metric, dims in [
     expected = {"metric": repr(index.metric), "kind": kind, "ids": index.ids.tolist(), "queries": queries.tolist()}
     expected |= {"found": index.ids[truth.ids].tolist(), "distances": truth.distances.tolist()}
     (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
+
+users, items, stars = random.integers(12, size=60), random.integers(9, size=60), random.integers(1, 6, size=60)
+names = [f"用户{user}" for user in users]
+recommender, predictor = gg.Recommender().fit(names, items, stars), gg.RatingPredictor().fit(names, items, stars)
+recommender.save(folder / "recommender.model")
+predictor.save(folder / "predictor.model")
+answers = {
+    "lists": recommender.recommend(k=2)["item"].to_list(),
+    "ratings": predictor.predict("用户1", range(9)).tolist(),
+}
+(folder / "models.json").write_text(json.dumps(answers) + "\n")
