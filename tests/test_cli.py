@@ -11,8 +11,8 @@ import pytest
 
 import gougu as gg
 from gougu import example
-from gougu.files import destination
 from gougu.kernels import isa
+from gougu.storage import atomic
 from tests import data
 from tests.processes import python
 
@@ -114,7 +114,7 @@ def test_a_mistake_gets_one_line_and_leaves_no_file(arguments, message, tmp_path
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     def write_and_fail():
-        with destination.replacing(tmp_path / "data.npy") as file:
+        with atomic.replacing(tmp_path / "data.npy") as file:
             file.write(b"half")
             raise OSError("disk full")
 

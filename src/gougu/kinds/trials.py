@@ -8,7 +8,7 @@ from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import Array, Ids
 from gougu.kinds.kind import BLURRED, Kind, Request
 from gougu.search.nearest import nearest
-from gougu.search.scorer import EVERY_ROW, paired
+from gougu.search.scorer import EVERY_ROW, norms, paired
 
 _USUAL_DEPTH = 100
 _TWIN_SHARE = 0.25  # of the distance to the hundredth neighbour
@@ -41,6 +41,8 @@ class Trials(NamedTuple):
         apart = paired(rows, rows, Formula("minkowski", 2.0), pairs) if formula.family == "dot" else distances
         apart = (np.sqrt(apart) if formula.family == "cosine" else apart).reshape(slots.shape)
         is_twin = apart <= _TWIN_SHARE * np.median(apart, axis=1, keepdims=True)
+        if formula.family == "dot":  # whose neighbours may all be far longer than the row
+            is_twin &= apart <= _TWIN_SHARE * norms(rows, own)[:, None]
         # Under cosine, a zero row is not even near itself, and ties with every row.
         is_crowded = (is_twin.sum(axis=1) > min(_MOST_TWINS, slots.shape[1] // 2)) | (apart[:, 0] > 0) & (
             formula.family == "cosine"

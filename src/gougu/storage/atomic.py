@@ -23,7 +23,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
         _flush_folder(path.parent)
     except OSError as error:
-        error.filename = str(path) if error.filename in (None, str(draft)) else error.filename
+        if error.errno and error.filename in (None, str(draft)):
+            error.filename = str(path)
         raise
     finally:
         draft.unlink(missing_ok=True)
