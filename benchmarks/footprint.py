@@ -58,11 +58,9 @@ def _command_memory(count: int) -> float:
         return _peak_bytes(sys.executable, "-m", "gougu", "search", data, queries, "--metric", "dot", "-o", out) / 1e6
 
 
-def _recommender_memory(by: str) -> float:
+def _recommender_memory(settings: str) -> float:
     """The peak GB of a process that loads 20 million ratings and fits them."""
-    script = (
-        f"import sys, numpy, gougu; gougu.Recommender(by='{by}', shrinkage=0).fit(*numpy.load(sys.argv[1]).values())"
-    )
+    script = f"import sys, numpy, gougu; gougu.Recommender({settings}).fit(*numpy.load(sys.argv[1]).values())"
     with tempfile.TemporaryDirectory() as folder:
         table = ratings(100_000, 300_000, 2 * 10**7).tocoo()
         np.savez(path := f"{folder}/ratings.npz", table.col.astype(np.int64), table.row.astype(np.int64), table.data)
@@ -100,6 +98,6 @@ def rows() -> Iterator[str]:
     _command_memory(25_000)  # in case it compiles
     small, large = _command_memory(25_000), _command_memory(250_000)
     yield f"| `gougu search`'s memory on 38 and 384 MB of vectors in Parquet | {small:,.0f} and {large:,.0f} MB |"
-    for by in ("item", "user"):
-        peak = _recommender_memory(by)
-        yield f"| `Recommender(by='{by}', shrinkage=0).fit` on 20M ratings, 300,000 x 100,000 | {peak:.1f} GB |"
+    for settings in ("by='item'", "by='user', shrinkage=0"):
+        peak = _recommender_memory(settings)
+        yield f"| `Recommender({settings}).fit` on 20M ratings, 300,000 x 100,000 | {peak:.1f} GB |"
