@@ -46,6 +46,11 @@ class Settings:
     clip: tuple[float, float] | None
     bias_shrinkage: tuple[float, float]
 
+    @property
+    def similarity_centring(self) -> Centring:
+        """What the similarity itself takes off each user's ratings. EASE takes nothing."""
+        return SIMILARITIES[self.similarity][1] if self.similarity in SIMILARITIES else None
+
     @staticmethod
     def checked(
         by: str,
@@ -136,7 +141,7 @@ class Neighbourhood:
 
     def _compared(self, state: Fitted, users: Sparse) -> Sparse:
         """Users' rows as the similarity takes them."""
-        return state.ratings.centred(users, SIMILARITIES.get(self._settings.similarity, (0, None))[1])
+        return state.ratings.centred(users, self._settings.similarity_centring)
 
     def _comparison(self, state: Fitted, side: str) -> Comparison:
         if side not in state.derived:

@@ -76,7 +76,7 @@ class Recommender(Neighbourhood):
         return super()._options() | {"binary": self._binary}
 
     def _compared(self, state: Fitted, users: Sparse) -> Sparse:
-        is_centred = SIMILARITIES.get(self._settings.similarity, (0, None))[1]
+        is_centred = self._settings.similarity_centring
         return super()._compared(state, users) if is_centred else self._weighted(state, users)
 
     def _weighted(self, state: Fitted, users: Sparse) -> Sparse:
@@ -86,9 +86,7 @@ class Recommender(Neighbourhood):
     def fit(self, users: Any, items: Any, ratings: Any = None) -> Self:
         """Three equally long lists. Ids are whole numbers or texts. Of two ratings of one item, the later counts."""
         state, settings = self._read(users, items, ratings, self._binary), self._settings
-        is_centred = (
-            settings.center or SIMILARITIES.get(settings.similarity, (0, None))[1] or settings.similarity == "pearson"
-        )
+        is_centred = settings.center or settings.similarity_centring or settings.similarity == "pearson"
         if is_centred and not state.ratings.deviation:
             raise ValueError(
                 "the ratings are binary or all alike, so none can be centred; use plain 'cosine' or 'jaccard'"

@@ -21,7 +21,7 @@ from gougu.cli import console
 from gougu.cli.job import Job, embed_queries, embedder_for, hints_of, named_metric
 from gougu.cli.options import Measuring, Reading
 from gougu.cli.output import columns_of, ids_of, measures, side_by_side
-from gougu.files import choice, formats, textual
+from gougu.files import cells, choice, formats, textual
 from gougu.files.contents import Hints
 from gougu.files.destination import check_destinations
 from gougu.files.tables import WRITERS
@@ -81,8 +81,7 @@ def as_own_ids(index: Index | None, column: pl.Series) -> list[Any]:
     """A file cannot say whether 7 is a number or a text, so the index's own ids decide."""
     if column.has_nulls():
         raise ValueError(f"row {column.is_null().arg_true()[0]} has no id; give every row one")
-    if column.dtype.is_float() and (column == column.round()).all() and (column.abs() <= 2**53).all():
-        column = column.cast(pl.Int64)
+    column = cells.whole_ids(column)
     texts, numbers = column.cast(pl.String), column.cast(pl.String).cast(pl.Int64, strict=False)
     are_numbers = numbers.cast(pl.String).eq_missing(texts)
     holds_texts = (

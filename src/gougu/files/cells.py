@@ -187,3 +187,9 @@ def whole_if_possible(column: pl.Series) -> pl.Series:
     """So that 30 is not written back as 30.0."""
     whole = column.cast(pl.Int64, strict=False)
     return whole if whole.equals(column) else column
+
+
+def whole_ids(column: pl.Series) -> pl.Series:
+    """Ids that were saved as floats, as integers, if none can have been rounded."""
+    is_whole = column.dtype.is_float() and (column == column.round()).all() and (column.abs() <= 2**53).all()
+    return column.cast(pl.Int64) if is_whole else column

@@ -65,8 +65,7 @@ def _column(role: str, wanted: str, contents: Contents) -> str:
 
 
 def _ids(column: pl.Series, role: str) -> pl.Series:
-    if column.dtype.is_float() and (column == column.round()).all() and (column.abs() <= 2**53).all():
-        column = column.cast(pl.Int64, strict=False)
+    column = cells.whole_ids(column)
     if not column.dtype.is_integer():
         column = column.cast(pl.String).str.strip_chars().replace("", None)
     for row in column.is_null().arg_true()[:1]:
