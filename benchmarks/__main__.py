@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     clustering,
+    diagnosis,
     exact_search,
     footprint,
     indexes,
@@ -28,6 +29,7 @@ SUITES = {
     "Clustering": clustering,
     "Index": indexes,
     "Recommending": recommending,
+    "Doctor": diagnosis,
 }
 _SPECIALISTS = (
     "similaripy",

@@ -11,7 +11,7 @@ from gougu.search import scan, screen
 
 pytest_plugins = ["tests.commands"]
 
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ANONYMIZED_TELEMETRY="False", ORT_DISABLE_TELEMETRY="1")
 
 settings.register_profile(
     "gougu", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -84,3 +84,11 @@ def awkward_sets(rows, dims, dtype, seed=0):
         yield kind, make(kind, rows, dims, dtype, seed)
     for power in SCALES[dtype]:
         yield f"1e{power}", (make("plain", rows, dims, float, seed) * 10.0**power).astype(dtype)
+
+
+def embeddings(count, dims=64, seed=0):
+    """Unit rows that gather around topics, as embeddings do."""
+    random = np.random.default_rng(seed)
+    rows = np.random.default_rng(99).normal(size=(40, dims))[random.integers(40, size=count)]
+    rows += 1.3 * random.normal(size=(count, dims))
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32)

@@ -376,3 +376,10 @@ def test_ids_come_from_an_hdf5_dataset_and_from_a_pandas_index():
 )
 def test_what_python_programs_write(name, content):
     assert read(name, content).vectors.tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_ndjson, pl.DataFrame.write_json])
+def test_many_json_keys_keep_their_order(tmp_path, write):
+    rows = np.arange(300.0).reshape(3, 100) + 0.5
+    write(pl.DataFrame(rows), tmp_path / "wide.json")
+    np.testing.assert_array_equal(gg.read_vectors(tmp_path / "wide.json").vectors, rows)

@@ -91,7 +91,7 @@ def test_zero_queries_are_not_scored_against_every_row(name, itself, scored):
 
 
 def test_rows_that_only_share_a_fingerprint_are_not_copies(monkeypatch):
-    monkeypatch.setattr(copies, "_fingerprints", lambda rows: np.zeros(len(rows)))
+    monkeypatch.setattr(copies, "fingerprints", lambda rows: np.zeros(len(rows)))
     surplus, last_kept = copies.surplus(np.array([[1.0], [2], [1], [3], [1], [1]]), keep=2)
     assert (surplus.tolist(), last_kept.tolist()) == ([4, 5], [2, 2])
 

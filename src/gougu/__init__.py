@@ -28,10 +28,13 @@ if TYPE_CHECKING:
     from gougu.api.results import Neighbors, Pairs
     from gougu.api.search import duplicate_groups, knn, within
     from gougu.api.space import Space
+    from gougu.diagnosis.doctor import doctor
+    from gougu.diagnosis.report import Finding, Report
     from gougu.files.vectors import Vectors, read_vectors
     from gougu.space.metrics import Metric, minkowski
 
 __all__ = [
+    "Finding",
     "Index",
     "KMeans",
     "Metric",
@@ -39,12 +42,14 @@ __all__ = [
     "Pairs",
     "RatingPredictor",
     "Recommender",
+    "Report",
     "Space",
     "Vectors",
     "add_exploration",
     "cosine_to_euclidean",
     "distance_quantiles",
     "distances",
+    "doctor",
     "duplicate_groups",
     "euclidean_to_cosine",
     "knn",
@@ -57,15 +62,28 @@ __all__ = [
 ]
 
 # Importing the compiler takes half a second, so each name is imported when it is first used.
-_HOMES = "space.metrics", "api.space", "api.measure", "api.search", "api.quantiles"
-_FAR_HOMES = {
-    "Index": "api.index",
-    "RatingPredictor": "api.rating_predictor",
-    "Recommender": "api.recommender",
-    "add_exploration": "api.exploration",
-    "KMeans": "api.kmeans",
-    "Vectors": "files.vectors",
-    "read_vectors": "files.vectors",
+_HOMES = {
+    "api.exploration": ["add_exploration"],
+    "api.index": ["Index"],
+    "api.kmeans": ["KMeans"],
+    "api.measure": [
+        "cosine_to_euclidean",
+        "distances",
+        "euclidean_to_cosine",
+        "normalize",
+        "paired_distances",
+        "similarities",
+    ],
+    "api.quantiles": ["distance_quantiles"],
+    "api.rating_predictor": ["RatingPredictor"],
+    "api.recommender": ["Recommender"],
+    "api.results": ["Neighbors", "Pairs"],
+    "api.search": ["duplicate_groups", "knn", "within"],
+    "api.space": ["Space"],
+    "diagnosis.doctor": ["doctor"],
+    "diagnosis.report": ["Finding", "Report"],
+    "files.vectors": ["Vectors", "read_vectors"],
+    "space.metrics": ["Metric", "minkowski"],
 }
 
 if not TYPE_CHECKING:
@@ -73,9 +91,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'gougu' has no attribute {name!r}")
-        homes = [_FAR_HOMES[name]] if name in _FAR_HOMES else _HOMES
-        modules = (import_module(f"gougu.{home}") for home in homes)
-        globals()[name] = next(getattr(module, name) for module in modules if hasattr(module, name))
+        home = next(home for home, names in _HOMES.items() if name in names)
+        globals()[name] = getattr(import_module(f"gougu.{home}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -26,7 +26,7 @@ from gougu.cluster.points import Points
 from gougu.cluster.sparse import SparsePoints
 from gougu.kernels import memory
 from gougu.kernels.formulas import Formula
-from gougu.kernels.rows import AnyRows, Array, Ids
+from gougu.kernels.rows import AnyRows, Array, Ids, dense, in_form_of
 from gougu.kernels.sparse import Sparse
 from gougu.search.scan import Progress
 from gougu.search.unit import unit_rows
@@ -80,16 +80,8 @@ def _points(rows: AnyRows, weights: Array, formula: Formula, clusters: int, *, r
     return DensePoints(rows, weights, formula, clusters, repeated=repeated)
 
 
-def _in_form_of(rows: AnyRows, centres: Array) -> AnyRows:
-    if not isinstance(rows, Sparse):
-        return np.ascontiguousarray(centres, np.float64)
-    from scipy.sparse import csr_array
-
-    return Sparse.of(csr_array(centres), np.float64)
-
-
-def _dense(rows: AnyRows) -> Array:
-    return rows.to_scipy().toarray() if isinstance(rows, Sparse) else rows
+def _as_centres(rows: AnyRows, centres: Array) -> AnyRows:
+    return in_form_of(rows, np.ascontiguousarray(centres, np.float64))
 
 
 def _given_starts(init: Any, data: Input, metric: AnyMetric, count: int) -> Array:
@@ -97,7 +89,7 @@ def _given_starts(init: Any, data: Input, metric: AnyMetric, count: int) -> Arra
     if len(starts.rows) != count:
         raise ValueError(f"init has {len(starts.rows):,} rows, but n_clusters is {count:,}; give a start for each")
     require_finite(starts)
-    centres = _dense(prepared(metric, starts)[0].rows).astype(np.float64)
+    centres = dense(prepared(metric, starts)[0].rows).astype(np.float64)
     return unit_rows(centres) if base_metric(metric).formula.family == "cosine" else centres
 
 
@@ -154,7 +146,7 @@ def cluster(
             centres = (
                 points.centres_at(_SEEDINGS[init](points, count, random))
                 if starts is None
-                else _in_form_of(data.rows, starts)
+                else _as_centres(data.rows, starts)
             )
             report = (lambda share, run=run: progress((run + share) / runs)) if progress else lambda share: None
             found = lloyd.lloyd(points, centres, max_iter, settled, report)
@@ -168,7 +160,7 @@ def cluster(
         best.distances,
         inertia,
         metric,
-        _dense(best.centres),
+        dense(best.centres),
         np.bincount(best.labels, weights, count),
         np.bincount(best.labels, shares * best.distances, count) / np.where(totals > 0, totals, 1),
         best.iterations,
@@ -183,5 +175,5 @@ def assign(data: Input, centres: Array, metric: AnyMetric, sample_weight: Any = 
         return Assignment(np.empty(0, np.int64), np.empty(0), 0.0)
     with _naming_faults(data):
         points = _points(data.rows, weights, formula_for_means(metric), len(centres), repeated=False)
-        labels, distances = points.assign(_in_form_of(data.rows, centres)), points.distances()
+        labels, distances = points.assign(_as_centres(data.rows, centres)), points.distances()
     return Assignment(labels, distances, _inertia(points, distances, weights))

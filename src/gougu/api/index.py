@@ -12,7 +12,7 @@ import numpy as np
 
 from gougu.api import space_file
 from gougu.api.ids import UnknownIdError, as_ids, is_one_id, require_distinct, settled
-from gougu.api.index_inputs import as_queries, as_samples, as_wishes, in_form_of, preprocesses
+from gougu.api.index_inputs import as_queries, as_samples, as_wishes, preprocesses
 from gougu.api.inputs import (
     Input,
     aligned,
@@ -24,7 +24,7 @@ from gougu.api.inputs import (
 )
 from gougu.api.results import Neighbors, Pairs
 from gougu.api.space import AnyMetric, Space, base_metric, fitted, prepared
-from gougu.kernels.rows import AnyRows, Array, Ids, NotFiniteError
+from gougu.kernels.rows import AnyRows, Array, Ids, NotFiniteError, in_form_of
 from gougu.kernels.sparse import Sparse
 from gougu.kinds.choice import KINDS
 from gougu.kinds.collection import Collection

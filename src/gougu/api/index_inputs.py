@@ -13,7 +13,7 @@ from gougu.api.inputs import (
     require_finite,
 )
 from gougu.api.space import AnyMetric, Space, prepared
-from gougu.kernels.rows import AnyRows, Array, working_type
+from gougu.kernels.rows import AnyRows, Array, in_form_of, working_type
 from gougu.kernels.sparse import Sparse
 from gougu.kinds.choice import KINDS
 from gougu.kinds.collection import Wishes
@@ -37,16 +37,6 @@ def as_wishes(kind: str, recall: float | None, seed: int, metric: Metric) -> Wis
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
     return Wishes(kind, float(recall or (_DEFAULT_RECALL if is_approximate else 1)), int(seed))
-
-
-def in_form_of(model: AnyRows, rows: AnyRows) -> AnyRows:
-    if isinstance(rows, Sparse) == isinstance(model, Sparse):
-        return rows
-    if isinstance(rows, Sparse):
-        return rows.to_scipy().toarray()
-    from scipy.sparse import csr_array
-
-    return Sparse.of(csr_array(rows.astype(working_type(rows), copy=False)), working_type(rows))
 
 
 def preprocesses(metric: AnyMetric) -> bool:

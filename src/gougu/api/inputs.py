@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gougu.kernels.rows import AnyRows, Array, NotFiniteError, working_type
+from gougu.kernels.rows import AnyRows, Array, NotFiniteError, dense, in_form_of, working_type
 from gougu.kernels.sparse import Sparse
 
 MOST_ROWS = 2**32 - 1  # the collectors keep row numbers in 32 bits
@@ -38,9 +38,9 @@ class Input:
 
     def in_the_form_of_the_larger(self, other: "Input") -> "Input":
         """Dense beside more dense rows. Otherwise sparse, and of the type that holds both sides."""
-        dense, sparse = sorted((self, other), key=lambda side: isinstance(side.rows, Sparse))
-        if not isinstance(dense.rows, Sparse) and len(dense.rows) > len(sparse.rows):
-            return replace(self, rows=self.rows.to_scipy().toarray()) if isinstance(self.rows, Sparse) else self
+        first, second = sorted((self.rows, other.rows), key=lambda rows: isinstance(rows, Sparse))
+        if not isinstance(first, Sparse) and len(first) > len(second):
+            return replace(self, rows=dense(self.rows))
         dtype = working_type(self.rows, other.rows)
         if isinstance(self.rows, Sparse):
             return (
@@ -48,13 +48,19 @@ class Input:
                 if self.rows.dtype == dtype
                 else replace(self, rows=self.rows.with_values(self.rows.rows.values.astype(dtype)))
             )
-        from scipy.sparse import csr_array
-
         require_finite(self)
-        return replace(self, rows=Sparse.of(csr_array(self.rows.astype(dtype, copy=False)), dtype))
+        return replace(self, rows=in_form_of(other.rows, self.rows.astype(dtype, copy=False)))
 
 
 def as_input(name: str, value: Any) -> Input:
+    """Dense rows are checked for NaN by whichever kernel reads them, and sparse ones here."""
+    given = as_unchecked_input(name, value)
+    if isinstance(given.rows, Sparse):
+        require_finite(given)
+    return given
+
+
+def as_unchecked_input(name: str, value: Any) -> Input:
     if hasattr(type(value), "tocsr"):
         return _as_sparse_input(name, value)
     array = _as_numbers(name, value)
@@ -97,9 +103,7 @@ def _as_sparse_input(name: str, value: Any) -> Input:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    given = Input(name, Sparse.of(matrix, dtype), value.ndim == 1, is_old_sparse_matrix=isinstance(value, spmatrix))
-    require_finite(given)
-    return given
+    return Input(name, Sparse.of(matrix, dtype), value.ndim == 1, is_old_sparse_matrix=isinstance(value, spmatrix))
 
 
 def as_list(name: str, value: Any) -> Array:

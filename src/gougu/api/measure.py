@@ -20,10 +20,9 @@ from gougu.api.inputs import (
 from gougu.api.space import AnyMetric, Space, base_metric, prepared
 from gougu.kernels.layout import Output
 from gougu.kernels.rows import Array, working_type
-from gougu.kernels.sparse import Sparse
 from gougu.search.matrix import matrix
 from gougu.search.scorer import EVERY_ROW, paired, vector_scorer
-from gougu.search.unit import sparse_unit_rows, unit_rows
+from gougu.search.unit import any_unit_rows
 
 # Similarities from half precision overshoot their range by about this much.
 _OVERSHOOT = 0.01
@@ -39,7 +38,7 @@ def normalize(X: Any) -> Any:
     """
     given = as_input("X", X)
     with naming_bad_rows(given):
-        unit = sparse_unit_rows(given.rows) if isinstance(given.rows, Sparse) else unit_rows(given.rows)
+        unit = any_unit_rows(given.rows)
     return given.shaped_like_it(unit)
 
 

@@ -10,6 +10,7 @@ from gougu.cli import (
     cluster,
     console,
     dedupe,
+    doctor,
     evaluate,
     example,
     index,
@@ -30,9 +31,9 @@ def _commands(summary: str, *commands: Callable[..., None]) -> typer.Typer:
 
 
 app = _commands(
-    "Vector similarity: search, index, deduplicate, cluster and recommend.",
+    "Vector similarity: search, index, deduplicate, cluster, recommend and diagnose.",
     *(search.search, pairs.pairs, dedupe.dedupe, thresholds.thresholds, cluster.cluster),
-    *(recommend.recommend, evaluate.evaluate, example.example, info.info),
+    *(recommend.recommend, evaluate.evaluate, doctor.doctor, doctor.fix, example.example, info.info),
 )
 app.add_typer(
     _commands(

@@ -1,7 +1,6 @@
 """What the command shows. Results go to standard output, and all else to standard error."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 
@@ -9,16 +8,10 @@ from rich import box
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
-from rich.text import Text
+
+from gougu.text.terminal import plain
 
 _LONGEST_CELL = 200
-# Control characters, and those that reverse the direction of what follows.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def plain(value: object) -> Text:
-    """Text that the terminal shows, and does not obey."""
-    return Text(_UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], str(value)))
 
 
 def note(message: str) -> None:

@@ -47,8 +47,8 @@ def dedupe(
                 *columns_of(rows, found.left, "kept_"),
             )
             WRITERS[dropped.suffix.lower()]([reasons], files.enter_context(replacing(dropped)))
-        if output and output.suffix.lower() in saving.WRITERS:
-            saving.WRITERS[output.suffix.lower()](rows, kept, files.enter_context(replacing(output)))
+        if output:
+            saving.write(rows, kept, output.suffix.lower(), files.enter_context(replacing(output)))
         else:
-            deliver([saving.as_table(rows, kept)], output)
+            deliver([saving.as_table(rows, kept)], None)
     console.note(f"Kept {len(kept):,} of {len(rows):,} rows, and dropped {len(found):,}.")

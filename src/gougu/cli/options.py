@@ -19,17 +19,22 @@ Output = Annotated[
 _reading = functools.partial(typer.Option, rich_help_panel="Reading")
 _measuring = functools.partial(typer.Option, rich_help_panel="Measuring")
 
+VectorColumns = Annotated[
+    str | None, _reading(help="The vectors' column or array, or columns such as a,b or a:z or 'x*'.")
+]
+IdColumn = Annotated[str | None, _reading(help="The ids' column, if it is not called id.")]
+DecimalMark = Annotated[Literal[".", ","] | None, _reading(help="The decimal mark, where 1,234 could be either.")]
+HasHeader = Annotated[bool | None, _reading(help="Whether the first row holds names, where it could be either.")]
+
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    vector: Annotated[
-        str | None, _reading(help="The vectors' column or array, or columns such as a,b or a:z or 'x*'.")
-    ] = None
-    id: Annotated[str | None, _reading(help="The ids' column, if it is not called id.")] = None
+    vector: VectorColumns = None
+    id: IdColumn = None
     text: Annotated[str | None, _reading(help="Compare the texts in this column, by TF-IDF.")] = None
     model: Annotated[str | None, _reading(help="Embed texts with this sentence-transformers model instead.")] = None
-    decimal: Annotated[Literal[".", ","] | None, _reading(help="The decimal mark, where 1,234 could be either.")] = None
-    header: Annotated[bool | None, _reading(help="Whether the first row holds names, where it could be either.")] = None
+    decimal: DecimalMark = None
+    header: HasHeader = None
     verbose: Annotated[bool, _reading("--verbose", "-v", help="Say how the search is run.")] = False
 
 
@@ -75,8 +80,8 @@ class RatingColumns:
     item_column: Annotated[str | None, _reading(help="Likewise.")] = None
     rating_column: Annotated[str | None, _reading(help="Likewise.")] = None
     time_column: Annotated[str | None, _reading(help="Likewise.")] = None
-    decimal: Annotated[Literal[".", ","] | None, _reading(help="The decimal mark, where 1,234 could be either.")] = None
-    header: Annotated[bool | None, _reading(help="Whether the first row holds names, where it could be either.")] = None
+    decimal: DecimalMark = None
+    header: HasHeader = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +96,21 @@ class Modelling:
     binary: Annotated[bool | None, _modelling("--binary", help="Rank by who has seen what, not by ratings.")] = None
 
 
-_GROUPS = Reading, Measuring, Threshold, RatingColumns, Modelling
+@dataclasses.dataclass(frozen=True)
+class Diagnosing:
+    metric: Annotated[str | None, _measuring("--metric", "-m", help="The one that you believe the search uses.")] = None
+    p: Annotated[float | None, _measuring("--p", help="The exponent, for --metric minkowski.")] = None
+    model: Annotated[str | None, _measuring(help="The name or folder of the model that made the vectors.")] = None
+    trained_for: Annotated[str | None, _measuring(help="The metric that the vectors are meant for.")] = None
+    sample: Annotated[int, _measuring(min=1, help="On how many queries harm is measured.")] = 300
+    vector: VectorColumns = None
+    id: IdColumn = None
+    text: Annotated[str | None, _reading(help="The column of the texts that were embedded.")] = None
+    decimal: DecimalMark = None
+    header: HasHeader = None
+
+
+_GROUPS = Reading, Measuring, Threshold, RatingColumns, Modelling, Diagnosing
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

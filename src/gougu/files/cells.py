@@ -1,5 +1,6 @@
 """Reads numbers and vectors from a table's columns. Text is parsed, never evaluated."""
 
+import math
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -143,6 +144,27 @@ def _stacked(lists: pl.Series, dims: int, first_row: int, cells: pl.Series) -> A
             f"in place {at % dims}" + (f": {_shown(cells[at // dims])}" if cells.dtype == pl.String else "")
         )
     return (values.cast(pl.Float64) if values.dtype.is_decimal() else values).to_numpy().reshape(-1, dims)
+
+
+def gaps_as_nan(column: pl.Series, holds_whole_vectors: bool) -> pl.Series:
+    """NaN is what most writers leave out, or spell as null."""
+    if column.dtype == pl.String:
+        is_gap = column.str.strip_chars().fill_null("").is_in(["", "[]", "null", "None", "NA", "nan", "NaN"])
+        filler = "nan"
+        if holds_whole_vectors:
+            column = column.str.replace_all("null|None", "nan")
+            filler = str([math.nan] * len(_parsed(column.filter(~is_gap)[:1], 0)[0]))
+        return column.set(is_gap, filler)
+    if not holds_whole_vectors:
+        return column.cast(pl.Float64).fill_null(math.nan) if column.has_nulls() else column
+    lengths = column.list.len() if isinstance(column.dtype, pl.List) else column.arr.len()
+    is_gap = lengths.fill_null(0) == 0
+    if is_gap.all() or not (is_gap.any() or any(chunk.explode().has_nulls() for chunk in column.get_chunks())):
+        return column
+    inner = column.head(1).explode().dtype
+    lists = column.cast(pl.List(inner if inner.is_float() else pl.Float64)).list.eval(pl.element().fill_null(math.nan))
+    missing = pl.Series([[math.nan] * lengths.filter(~is_gap)[0]], dtype=lists.dtype)
+    return pl.select(pl.when(is_gap).then(pl.lit(missing).first()).otherwise(lists)).to_series().alias(column.name)
 
 
 def vectors(column: pl.Series) -> Array:

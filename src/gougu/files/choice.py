@@ -12,7 +12,7 @@ _INDEX = re.compile(r"unnamed: [\d._]+|__index_level_\d+__|index", re.IGNORECASE
 _NUMBERED_ENOUGH = 8
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[object]) -> str:
     shown = [*map(repr, names[:6]), f"... {len(names) - 8} more ...", *map(repr, names[-2:])]
     return ", ".join(map(repr, names) if len(names) <= 12 else shown) or "none"
 

@@ -35,6 +35,7 @@ class Hints:
     names: Sequence[str | None] = ()  # of columns that the user expects
     text: str | None = None
     is_queries: bool = False  # so a 1-D array is one vector
+    allows_gaps: bool = False  # so a missing number or vector is NaN
     is_ratings: bool = False  # so any name will do for a text file, and numbers are never names
 
     def __post_init__(self) -> None:

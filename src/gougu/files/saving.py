@@ -7,6 +7,7 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
+from gougu.files import tables
 from gougu.files.vectors import Vectors
 from gougu.kernels.rows import Ids
 
@@ -57,3 +58,19 @@ def _write_npz(source: Vectors, rows: Ids, file: BinaryIO) -> None:
 
 
 WRITERS: dict[str, Callable[[Vectors, Ids, BinaryIO], None]] = {".npy": _write_npy, ".npz": _write_npz}
+
+
+def require_whole(source: Vectors, suffix: str) -> None:
+    """Refuse a format that would leave something out."""
+    is_sparse = not isinstance(source.vectors, np.ndarray)
+    if is_sparse and suffix != ".npz":
+        raise ValueError(f"a {suffix} file cannot hold sparse rows; write to .npz")
+    if (suffix == ".npy" or is_sparse) and (source.id_name or source.columns.width):
+        raise ValueError(f"a {suffix} file would lose the ids and other columns; write to .parquet")
+
+
+def write(source: Vectors, rows: Ids, suffix: str, file: BinaryIO) -> None:
+    if suffix in WRITERS:
+        WRITERS[suffix](source, rows, file)
+    else:
+        tables.WRITERS[suffix]([as_table(source, rows)], file)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import logging
 import re
 from collections import Counter
@@ -139,7 +140,12 @@ def json_lines(path: Path, hints: Hints) -> Contents:
     if re.match(r"\[\s*[-\d]", text):
         text = re.sub(r"(?m)^\[.*", r'{"vector": \g<0>}', text)
     is_array = re.match(r"\[\s*\{", text)
-    return Contents((pl.read_json if is_array else pl.read_ndjson)(io.StringIO(text), infer_schema_length=None))
+    table = (pl.read_json if is_array else pl.read_ndjson)(io.StringIO(text), infer_schema_length=None)
+    # Past 32 keys, Polars gives the columns in no fixed order.
+    first = json.JSONDecoder().raw_decode(text, text.index("{"))[0] if table.width else {}
+    return Contents(
+        table[:, [*first, *sorted(set(table.columns) - first.keys(), key=lambda name: text.find(f'"{name}"'))]]
+    )
 
 
 def _numbers(fields: pl.Series, dims: int, first_row: int, dtype: type[pl.DataType]) -> Array:

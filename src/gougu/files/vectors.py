@@ -63,14 +63,17 @@ def read_vectors(
     is a choice. `id` names the ids, if they are not in a column called "id". `decimal` ("." or ",") and `header`
     are for a text file that could be read either way. docs/files.md lists the formats.
     """
+    return read_named(Path(path), vector, id, Hints(decimal, header))
 
+
+def read_named(path: Path, vector: str | Sequence[str] | None, id: str | None, hints: Hints) -> Vectors:
     def choose(contents: Contents) -> tuple[list[str], str | None]:
         id_name = choice.id_column(contents, id)
         is_benchmark = vector is None and {"train", "test"} <= contents.arrays.keys()
         return choice.vector_columns(contents, "train" if is_benchmark else vector, id_name), id_name
 
     expected = re.split("[,:]", vector) if isinstance(vector, str) else vector or []
-    return read(Path(path), choose, Hints(decimal, header, [id, *expected]))
+    return read(path, choose, replace(hints, names=[id, *expected]))
 
 
 def read_queries(path: Path, data: Vectors, hints: Hints) -> Vectors:
@@ -169,7 +172,8 @@ def _take(contents: Contents, names: list[str], id_name: str | None, hints: Hint
 def _from_columns(table: pl.DataFrame, names: list[str], id_name: str | None, is_text: bool, hints: Hints) -> Vectors:
     """Each column gives a number, or a whole vector, and they are joined end to end."""
     whole = {name for name in names if not cells.holds_numbers(table[name], True) and cells.holds_vectors(table[name])}
-    single = [table[name] for name in names if name not in whole]
+    own = {name: cells.gaps_as_nan(table[name], name in whole) if hints.allows_gaps else table[name] for name in names}
+    single = [own[name] for name in names if name not in whole]
     for column in single:
         if column.dtype != pl.String and not cells.holds_numbers(column, False):
             raise ValueError(f"column {column.name!r} holds {column.dtype}, where numbers or vectors belong")
@@ -177,7 +181,7 @@ def _from_columns(table: pl.DataFrame, names: list[str], id_name: str | None, is
     numbers = numbers.with_columns(pl.selectors.decimal().cast(pl.Float64))
     _refuse_totals(table, numbers)
     if whole:
-        blocks = [cells.vectors(table[name]) if name in whole else numbers[name].to_numpy()[:, None] for name in names]
+        blocks = [cells.vectors(own[name]) if name in whole else numbers[name].to_numpy()[:, None] for name in names]
         vectors, widths = np.hstack(blocks) if blocks[1:] else blocks[0], [block.shape[1] for block in blocks]
     else:
         vectors, widths = numbers.to_numpy(order="c"), [1] * len(names)

@@ -47,6 +47,21 @@ def working_type(*arrays: AnyRows) -> np.dtype[Any]:
     return np.result_type(np.float32, *(array.dtype for array in arrays))
 
 
+def dense(rows: AnyRows) -> Array:
+    return rows.to_scipy().toarray() if isinstance(rows, Sparse) else rows
+
+
+def in_form_of(model: AnyRows, rows: AnyRows) -> AnyRows:
+    """Sparse if the model is, and dense if not."""
+    if not isinstance(model, Sparse):
+        return dense(rows)
+    if isinstance(rows, Sparse):
+        return rows
+    from scipy.sparse import csr_array
+
+    return Sparse.of(csr_array(rows.astype(working_type(rows), copy=False)), working_type(rows))
+
+
 @dataclass(frozen=True)
 class Element:
     """What a routine must know about an array when it is compiled."""

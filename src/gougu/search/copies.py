@@ -13,28 +13,34 @@ from gougu.search.scorer import EVERY_ROW, paired
 _SAMPLE_ROWS = 1024
 
 
-def _fingerprints(data: AnyRows, rows: Ids | None = None) -> Array:
+def fingerprints(data: AnyRows, rows: Ids | None = None, *, strict: bool = True) -> Array:
     """A number that is the same for equal rows, and seldom for others."""
     if isinstance(data, Sparse):
         by_column = data.with_values(2 + np.sin(data.rows.columns, dtype=data.dtype))
-        return paired(by_column, data, Formula("dot"))
+        return paired(by_column, data, Formula("dot"), strict=strict)
     weights = np.random.default_rng(0).uniform(1, 2, data.shape[1])
     pairs = None if rows is None else (rows, rows)
-    return paired(np.broadcast_to(weights, data.shape), data, Formula("dot"), pairs)
+    return paired(np.broadcast_to(weights, data.shape), data, Formula("dot"), pairs, strict=strict)
 
 
-def surplus(data: AnyRows, keep: int) -> tuple[Ids, Ids]:
-    """Rows that have `keep` earlier copies or more, and for each of them the last of those `keep`."""
-    prints = _fingerprints(data)
+def suspects(prints: Array, keep: int) -> tuple[Ids, Ids]:
+    """The rows whose fingerprint more than `keep` rows have, group by group, and each one's group's first row."""
     order = np.argsort(prints, kind="stable")
     prints = prints[order]
     starts = np.flatnonzero(np.append(True, prints[1:] != prints[:-1]))
     sizes = np.diff(starts, append=len(order))
     crowded = sizes > keep
-    members = order[np.repeat(crowded, sizes)]
-    leaders = np.repeat(order[starts[crowded]], sizes[crowded])
+    return order[np.repeat(crowded, sizes)], np.repeat(order[starts[crowded]], sizes[crowded])
 
-    equal = paired(data, data, Formula("minkowski", math.inf), (leaders, members)) == 0
+
+def are_equal(left: AnyRows, right: AnyRows, pairs: tuple[Ids, Ids] | None = None) -> Array:
+    return paired(left, right, Formula("minkowski", math.inf), pairs) == 0
+
+
+def surplus(data: AnyRows, keep: int) -> tuple[Ids, Ids]:
+    """Rows that have `keep` earlier copies or more, and for each of them the last of those `keep`."""
+    members, leaders = suspects(fingerprints(data), keep)
+    equal = are_equal(data, data, (leaders, members))
     members, leaders = members[equal], leaders[equal]
     places = np.arange(len(members))
     leader_places = np.maximum.accumulate(np.where(members == leaders, places, 0))
@@ -51,6 +57,6 @@ def without_crowds(data: Array, keep: int) -> Ids:
     """The rows less their surplus copies, if a sample shows that some row fills a large share of the data."""
     if len(data) < 4 * _SAMPLE_ROWS:
         return EVERY_ROW
-    sample = np.sort(_fingerprints(data, spread_out(_SAMPLE_ROWS, len(data))))
+    sample = np.sort(fingerprints(data, spread_out(_SAMPLE_ROWS, len(data))))
     crowded = (sample[3:] == sample[:-3]).any()
     return without(surplus(data, keep)[0], len(data)) if crowded else EVERY_ROW

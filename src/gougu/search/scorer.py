@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -80,17 +81,24 @@ def _score_pairs(queries: Ids, rows: Ids, out: Array, start: int, stop: int, sco
 
 
 def paired(
-    queries: AnyRows, data: AnyRows, formula: Formula, pairs: tuple[Ids, Ids] | None = None, count: int | None = None
+    queries: AnyRows,
+    data: AnyRows,
+    formula: Formula,
+    pairs: tuple[Ids, Ids] | None = None,
+    count: int | None = None,
+    *,
+    strict: bool = True,
 ) -> Array:
     """The distance from each query to the row of the same number, or for each listed (query, row).
 
-    Given the `count` of pairs, either list may be `EVERY_ROW`.
+    Given the `count` of pairs, either list may be `EVERY_ROW`. Unless `strict`, a row that is not finite gives NaN.
     """
     scorer = scorer_for(queries, data, formula)
     out = np.empty(count if count is not None else len(pairs[0]) if pairs else len(data))
 
     def score(start: int, stop: int) -> None:
-        run_scoring(partial(_score_pairs, *(pairs or (EVERY_ROW, EVERY_ROW)), out, start, stop), scorer)
+        with nullcontext() if strict else suppress(NotFiniteError):
+            run_scoring(partial(_score_pairs, *(pairs or (EVERY_ROW, EVERY_ROW)), out, start, stop), scorer)
 
     # A step of the sparse routine takes one value, and longer than the dense one takes for eight.
     dims = 20 * (queries.size // max(len(queries), 1) + data.size // max(len(data), 1))
@@ -99,10 +107,13 @@ def paired(
     return out
 
 
-def norms(data: Array, rows: Ids = EVERY_ROW, p: float = 2.0) -> Array:
+def norms(data: AnyRows, rows: Ids = EVERY_ROW, p: float = 2.0, *, strict: bool = True) -> Array:
     """Of all rows, or of those listed."""
-    origin = np.broadcast_to(np.zeros(data.shape[1]), data.shape)
-    return paired(origin, data, Formula("minkowski", p), (rows, rows), len(rows) or len(data))
+    if isinstance(data, Sparse):
+        origin: AnyRows = Sparse(data.rows._replace(starts=np.zeros_like(data.rows.starts)), data.dims)
+    else:
+        origin = np.broadcast_to(np.zeros(data.shape[1]), data.shape)
+    return paired(origin, data, Formula("minkowski", p), (rows, rows), len(rows) or len(data), strict=strict)
 
 
 def zero_rows(data: Array) -> Ids:

@@ -8,7 +8,7 @@ import numpy as np
 from gougu.kernels import exact, pool, routines
 from gougu.kernels.intrinsics import run_routine
 from gougu.kernels.jit import kernel
-from gougu.kernels.rows import Array, Element, NotFiniteError, rows_of, working_type
+from gougu.kernels.rows import AnyRows, Array, Element, NotFiniteError, rows_of, working_type
 from gougu.kernels.sparse import Sparse, SparseRows
 
 
@@ -45,3 +45,7 @@ def sparse_unit_rows(data: Sparse) -> Sparse:
     cost = 20 + 3 * data.size / max(len(data), 1)
     pool.run_in_slices(partial(_write_unit_values, data.rows, out), len(data), pool.step_size(len(data), cost))
     return data.with_values(out)
+
+
+def any_unit_rows(data: AnyRows) -> AnyRows:
+    return sparse_unit_rows(data) if isinstance(data, Sparse) else unit_rows(data)

@@ -1,1 +1,4 @@
-"""Turns texts into vectors. Each way has `documents(texts)`, `queries(texts)` and the `metric` that suits it."""
+"""Texts: as vectors, and on a terminal.
+
+Each way to make vectors has `documents(texts)`, `queries(texts)` and the `metric` that suits it.
+"""
