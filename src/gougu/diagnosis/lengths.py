@@ -115,7 +115,7 @@ def _check_spread(exam: Exam, pipeline: Pipeline, survey: Survey) -> Pipeline:
     comparison = compare(pipeline.results, repaired)
     effect = "long rows win" if pipeline.metric.name == "dot" else "rows of the query's length or less win"
     message = (
-        f"Lengths run from {survey.describe_lengths()}. {_under(exam, pipeline)}, "
+        f"Lengths run {survey.describe_lengths()}. {_under(exam, pipeline)}, "
         f"{effect} over those that point the same way."
     )
     fix = exam.source.remedies.normalize

@@ -13,9 +13,9 @@ _COLOURS = {"error": "bold red", "warning": "bold yellow", "info": "bold blue"}
 _SHOWN_HITS = 5
 
 
-def _labelled(lines: dict[str, RenderableType]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="dim", min_width=10, no_wrap=True)
+def _labelled(lines: dict[str, RenderableType], width: int = 9) -> Table:
+    table = Table.grid(padding=(0, 1))
+    table.add_column(style="dim", min_width=width, no_wrap=True)
     table.add_column(overflow="fold")
     for label, line in lines.items():
         table.add_row(f"  {label}", plain(line) if isinstance(line, str) else line)
@@ -44,14 +44,15 @@ def _finding(finding: Finding) -> Group:
     if finding.severity != "info":
         lines |= {"queries" if finding.names_queries else "rows": finding.named_rows} if len(finding.rows) else {}
         lines |= {"harm": str(finding.harm or "cannot be measured")}
-        lines |= {"query": _example(finding.example)} if finding.example else {}
+        if finding.example and finding.harm and finding.harm.overall:
+            lines |= {"query": _example(finding.example)}
         lines |= {"fix": finding.fix}
     return Group("", plain(f"{finding.severity}: {finding.code}", _COLOURS[finding.severity]), _labelled(lines))
 
 
 def summary(report: Report) -> Group:
     remarks = [
-        Group("", plain(title, "bold"), *(_labelled({"-": line}) for line in lines))
+        Group("", plain(title, "bold"), *(_labelled({"-": line}, 0) for line in lines))
         for title, lines in report.remarks.items()
     ]
     head = plain(report.source, "bold"), _labelled(dict(report.facts))

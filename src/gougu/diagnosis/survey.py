@@ -126,5 +126,5 @@ class Survey:
     def describe_lengths(self) -> str:
         if self.is_even:
             return f"all {self.typical_length:.3g}"
-        least, low, high, most = np.quantile(self.lengths[self.sound], [0, 0.05, 0.95, 1])
-        return f"{least:.3g} to {most:.3g}, with nine in ten from {low:.3g} to {high:.3g}"
+        lengths = self.lengths[self.sound]
+        return f"from {lengths.min():.3g} to {lengths.max():.3g}, typically {self.typical_length:.3g}"
