@@ -18,6 +18,7 @@ from benchmarks import (
     race,
     recommending,
     sparse_search,
+    streaming,
 )
 from gougu.kernels import isa, pool
 
@@ -30,6 +31,7 @@ SUITES = {
     "Index": indexes,
     "Recommending": recommending,
     "Doctor": diagnosis,
+    "Large data": streaming,
 }
 _SPECIALISTS = (
     "similaripy",
@@ -85,4 +87,5 @@ def main() -> None:
         PAGE.write_text("\n\n".join([method + MARKER, _machine(), *sections]) + "\n", encoding="utf-8")
 
 
-main()
+if __name__ == "__main__":  # Dask's workers import this module again
+    main()

@@ -12,7 +12,6 @@ from scipy import sparse
 import gougu as gg
 from benchmarks import faults
 from gougu import example
-from gougu.backends import shards
 from tests.data import embeddings
 
 RAW = np.load(example.VECTORS).astype(np.float32)
@@ -108,7 +107,7 @@ def test_every_row_is_read_whatever_the_blocks(monkeypatch):
         "mixed-norms": [777],
         "duplicates": [39_000],
     }
-    monkeypatch.setattr(shards, "_BLOCK_VALUES", 32 * 7001)
+    monkeypatch.setenv("GOUGU_MEMORY", "13MB")
     assert gg.doctor(rows, metric="euclidean", sample=20).to_json() == whole.to_json()
 
 

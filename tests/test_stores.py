@@ -203,7 +203,7 @@ def fill(connection, table, rows):
 )
 def test_pgvector(word, metric, scores, postgres):
     connection, address = postgres
-    connection.execute('CREATE TABLE "My %s; docs" (id int PRIMARY KEY, "the ""v""" vector(32), body text)')
+    connection.execute('CREATE TABLE "My %s; docs" (id int PRIMARY KEY, "the ""v""" vector(32), k text)')
     fill(connection, '"My %s; docs"', MIXED)
     connection.execute(f'CREATE INDEX ON "My %s; docs" USING hnsw ("the ""v""" vector_{word}_ops)')
     for source in (connection, f"{address}#My %s; docs"):

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import gougu as gg
-from gougu.api.search import repeats, stream_pairs
+from gougu.api.search import repeats, stream_within
 from gougu.search import threshold
 from tests import data
 
@@ -19,7 +19,7 @@ def test_the_pieces_are_bounded_and_add_up_to_within(form, itself, monkeypatch):
     rows = data.make("plain", 1500, 40)
     rows[900:1200] = rows[900]
     sides = form(rows), None if itself else form(rows[500:])
-    pieces = list(stream_pairs(*sides, "cosine", 0.5))
+    pieces = list(stream_within(*sides, metric="cosine", max_distance=0.5))
     assert max(map(len, pieces)) <= 3000
     for field, expected in vars(gg.within(*sides, metric="cosine", max_distance=0.5)).items():
         np.testing.assert_array_equal(np.concatenate([getattr(piece, field) for piece in pieces]), expected)

@@ -26,10 +26,12 @@ if TYPE_CHECKING:
     from gougu.api.rating_predictor import RatingPredictor
     from gougu.api.recommender import Recommender
     from gougu.api.results import Neighbors, Pairs
-    from gougu.api.search import duplicate_groups, knn, within
+    from gougu.api.search import duplicate_groups, knn, stream_knn, stream_within, within
     from gougu.api.space import Space
+    from gougu.backends.shards import Shards
     from gougu.diagnosis.doctor import doctor
     from gougu.diagnosis.report import Finding, Report
+    from gougu.files.sharded import open_shards
     from gougu.files.vectors import Vectors, read_vectors
     from gougu.space.metrics import Metric, minkowski
 
@@ -43,6 +45,7 @@ __all__ = [
     "RatingPredictor",
     "Recommender",
     "Report",
+    "Shards",
     "Space",
     "Vectors",
     "add_exploration",
@@ -55,9 +58,12 @@ __all__ = [
     "knn",
     "minkowski",
     "normalize",
+    "open_shards",
     "paired_distances",
     "read_vectors",
     "similarities",
+    "stream_knn",
+    "stream_within",
     "within",
 ]
 
@@ -78,8 +84,10 @@ _HOMES = {
     "api.rating_predictor": ["RatingPredictor"],
     "api.recommender": ["Recommender"],
     "api.results": ["Neighbors", "Pairs"],
-    "api.search": ["duplicate_groups", "knn", "within"],
+    "api.search": ["duplicate_groups", "knn", "stream_knn", "stream_within", "within"],
     "api.space": ["Space"],
+    "backends.shards": ["Shards"],
+    "files.sharded": ["open_shards"],
     "diagnosis.doctor": ["doctor"],
     "diagnosis.report": ["Finding", "Report"],
     "files.vectors": ["Vectors", "read_vectors"],

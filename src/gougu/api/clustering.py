@@ -20,6 +20,8 @@ from gougu.api.inputs import (
     require_representable,
 )
 from gougu.api.space import AnyMetric, base_metric, fitted, prepared
+from gougu.backends.points import ShardedPoints
+from gougu.backends.shards import Shards
 from gougu.cluster import lloyd, seeding
 from gougu.cluster.dense import DensePoints
 from gougu.cluster.points import Points
@@ -74,9 +76,11 @@ def _weights(sample_weight: Any, count: int) -> Array:
     return weights
 
 
-def _points(rows: AnyRows, weights: Array, formula: Formula, clusters: int, *, repeated: bool) -> Points[Any]:
+def _points(rows: AnyRows | Shards, weights: Array, formula: Formula, clusters: int, *, repeated: bool) -> Points[Any]:
     if isinstance(rows, Sparse):
         return SparsePoints(rows, weights, formula)
+    if isinstance(rows, Shards):
+        return ShardedPoints(rows, weights, formula, repeated=repeated)
     return DensePoints(rows, weights, formula, clusters, repeated=repeated)
 
 

@@ -5,10 +5,13 @@ import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Generic
 
 import numpy as np
+from typing_extensions import TypeVar
 
+from gougu.backends.shards import Shards
 from gougu.kernels.rows import AnyRows, Array, NotFiniteError, dense, in_form_of, working_type
 from gougu.kernels.sparse import Sparse
 
@@ -16,11 +19,13 @@ MOST_ROWS = 2**32 - 1  # the collectors keep row numbers in 32 bits
 MOST_DIMS = 2**24
 MOST_SPARSE_DIMS = 2**32 - 1
 
+Held = TypeVar("Held", default=AnyRows)  # `Any` where they may be `Shards`
+
 
 @dataclass(frozen=True)
-class Input:
+class Input(Generic[Held]):
     name: str  # the argument's, for messages
-    rows: AnyRows  # 2-D
+    rows: Held  # 2-D
     is_single: bool  # it was given as one vector, so the result drops its axis
     names: tuple[Any, ...] = ()  # of a frame's columns
     is_old_sparse_matrix: bool = False
@@ -36,7 +41,7 @@ class Input:
             matrix.reshape(rows.dims) if self.is_single else csr_matrix(matrix) if self.is_old_sparse_matrix else matrix
         )
 
-    def in_the_form_of_the_larger(self, other: "Input") -> "Input":
+    def in_the_form_of_the_larger(self: "Input", other: "Input") -> "Input":
         """Dense beside more dense rows. Otherwise sparse, and of the type that holds both sides."""
         first, second = sorted((self.rows, other.rows), key=lambda rows: isinstance(rows, Sparse))
         if not isinstance(first, Sparse) and len(first) > len(second):
@@ -68,7 +73,7 @@ def as_unchecked_input(name: str, value: Any) -> Input:
         remedy = "flatten each item with reshape(len(x), -1)" if array.ndim else "wrap it in a list"
         raise ValueError(f"{name} must be a vector or a table of rows, but has {array.ndim} axes; {remedy}")
     rows = array[None] if array.ndim == 1 else array
-    _check_shape(name, rows.shape, MOST_DIMS)
+    check_shape(name, rows.shape, MOST_DIMS)
     names = tuple(value.columns) if hasattr(type(value), "columns") else _labels(value)
     return Input(name, rows, array.ndim == 1, names if len(set(names)) == rows.shape[1] else ())
 
@@ -78,7 +83,7 @@ def _labels(value: Any) -> tuple[Any, ...]:
     return tuple(value.index) if hasattr(type(value), "iloc") and value.index.dtype.kind == "O" else ()
 
 
-def _check_shape(name: str, shape: tuple[int, ...], most_dims: int) -> None:
+def check_shape(name: str, shape: tuple[int, ...], most_dims: int) -> None:
     if shape[1] == 0:
         raise ValueError(f"{name} has no dimensions; give a set with no rows as an array of shape (0, dimensions)")
     if shape[0] > MOST_ROWS or shape[1] > most_dims:
@@ -91,7 +96,7 @@ def _as_sparse_input(name: str, value: Any) -> Input:
     if value.dtype.kind not in "biuf" or value.ndim > 2:
         raise ValueError(f"{name} must be a table of real numbers, not {value.ndim} axes of {value.dtype}")
     table = value.reshape(1, -1) if value.ndim == 1 else value
-    _check_shape(name, table.shape, MOST_SPARSE_DIMS)
+    check_shape(name, table.shape, MOST_SPARSE_DIMS)
     dtype = np.float32 if np.can_cast(value.dtype, np.float32) else np.float64
     try:
         if hasattr(table, "check_format"):  # SciPy's conversions trust the indices, as kernels do
@@ -130,7 +135,7 @@ def as_partner(name: str, value: Any, other: Input) -> Input:
     return aligned(as_input(name, value), other.name, other.rows.shape[1], other.names)
 
 
-def aligned(given: Input, other: str, dims: int, names: tuple[Any, ...]) -> Input:
+def aligned(given: Input[Any], other: str, dims: int, names: tuple[Any, ...]) -> Input:
     """With the other's columns: as many, and in its order if they have the same names."""
     if given.rows.shape[1] != dims:
         raise ValueError(
@@ -140,7 +145,10 @@ def aligned(given: Input, other: str, dims: int, names: tuple[Any, ...]) -> Inpu
     if given.names == names or set(given.names) != set(names) or isinstance(given.rows, Sparse):
         return given
     place = {name: at for at, name in enumerate(given.names)}
-    return replace(given, rows=given.rows[:, [place[name] for name in names]], names=names)
+    reorder = partial(np.take, indices=[place[name] for name in names], axis=1)
+    return replace(
+        given, rows=given.rows.then(reorder) if isinstance(given.rows, Shards) else reorder(given.rows), names=names
+    )
 
 
 def require_count(name: str, value: object) -> int:
@@ -207,7 +215,10 @@ def _cells(row: Any) -> Any:
     return row if isinstance(row, list | tuple) else [row]
 
 
-def _first_not_finite(rows: AnyRows) -> tuple[int, int, float] | None:
+def _first_not_finite(rows: AnyRows | Shards) -> tuple[int, int, float] | None:
+    if isinstance(rows, Shards):
+        finds = ((block, found) for block, found in replace(rows, steps=()).each(_first_not_finite) if found)
+        return next(((block.start + row, column, value) for block, (row, column, value) in finds), None)
     if isinstance(rows, Sparse):
         starts, columns, values = rows.rows
         for at in np.flatnonzero(~np.isfinite(values))[:1]:
@@ -222,18 +233,20 @@ def _first_not_finite(rows: AnyRows) -> tuple[int, int, float] | None:
     return None
 
 
-def require_finite(*inputs: Input | None) -> None:
+def require_finite(*inputs: Input[Any] | None) -> None:
     for given in filter(None, inputs):
         if found := _first_not_finite(given.rows):
             row, column, value = found
+            place = given.rows.whereabouts(row) if isinstance(given.rows, Shards) else ""
             raise ValueError(
-                f"{given.name} row {row} holds {'NaN' if np.isnan(value) else 'infinity'} in column "
+                f"{given.name} row {row}{place and f' ({place})'} "
+                f"holds {'NaN' if np.isnan(value) else 'infinity'} in column "
                 f"{given.names[column] if given.names else int(column)!r}; drop or repair such rows"
             )
 
 
 @contextmanager
-def naming_bad_rows(*inputs: Input | None) -> Iterator[None]:
+def naming_bad_rows(*inputs: Input[Any] | None) -> Iterator[None]:
     """Turn a kernel's discovery of NaN or infinity into an error that names the first such row."""
     try:
         yield
@@ -241,7 +254,14 @@ def naming_bad_rows(*inputs: Input | None) -> Iterator[None]:
     except NotFiniteError:
         pass
     require_finite(*inputs)
+    for given in filter(None, inputs):
+        if isinstance(given.rows, Shards) and given.rows.steps:
+            raise preprocessing_error(given)
     raise RuntimeError("the input changed while it was being read")
+
+
+def preprocessing_error(given: Input[Any]) -> ValueError:
+    return ValueError(f"{given.name} overflows when it is preprocessed; pass it as float64, or clip it")
 
 
 def overflow_error() -> ValueError:

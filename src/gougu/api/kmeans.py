@@ -1,6 +1,7 @@
 """`KMeans`."""
 
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,10 @@ from sklearn.utils import check_random_state
 
 from gougu.api import clustering
 from gougu.api.estimator import checked_input
+from gougu.api.inputs import require_finite
 from gougu.api.measure import distances
 from gougu.api.space import AnyMetric, base_metric, prepared
+from gougu.backends.shards import Shards
 from gougu.kernels.rows import Array
 
 
@@ -58,7 +61,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X` (n, d). A weight of 2 counts as two copies of its row."""
         found = clustering.cluster(
-            checked_input(self, X, fitting=True),
+            checked_input(self, X, fitting=True, may_stream=True),
             self.n_clusters,
             self.metric,
             random=self._generator(),
@@ -83,16 +86,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def transform(self, X: Any) -> Array:
         """The distance from each row of `X` (m, d) to each centre, as (m, n_clusters)."""
-        given = checked_input(self, X, fitting=False)
-        given = prepared(self.metric_, given)[0]
-        return distances(given.shaped_like_it(given.rows), self.cluster_centers_, metric=base_metric(self.metric_))
+        given = prepared(self.metric_, checked_input(self, X, fitting=False, may_stream=True))[0]
+        measure = partial(distances, Y=self.cluster_centers_, metric=base_metric(self.metric_))
+        if isinstance(given.rows, Shards) and len(given.rows):
+            require_finite(given)
+            return np.concatenate([own for _, own in given.rows.each(measure)])
+        return measure(given.shaped_like_it(given.rows))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X`, so that larger is better."""
         return -self._assign(X, sample_weight).inertia
 
     def _assign(self, X: Any, sample_weight: Any = None) -> clustering.Assignment:
-        given = checked_input(self, X, fitting=False)
+        given = checked_input(self, X, fitting=False, may_stream=True)
         return clustering.assign(given, self.cluster_centers_, self.metric_, sample_weight)
 
     def _generator(self) -> np.random.Generator:

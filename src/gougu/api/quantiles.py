@@ -5,28 +5,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gougu.api.inputs import as_collection, require_count, require_finite, require_representable
+from gougu.api.inputs import require_count, require_finite, require_representable
+from gougu.api.search import knn
+from gougu.api.sharded import as_streamable
 from gougu.api.space import AnyMetric, base_metric, prepared
+from gougu.backends.shards import Shards
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import AnyRows, Array
 from gougu.kernels.sparse import Sparse
-from gougu.search.nearest import nearest
 from gougu.search.scan import Progress
 from gougu.search.scorer import paired
 
 PAIRS = 100_000
 
 
-def _two_or_more(name: str, X: Any, metric: AnyMetric) -> AnyRows:
-    given = as_collection(name, X)
+def _two_or_more(name: str, X: Any, metric: AnyMetric) -> Any:
+    given = as_streamable(name, X)
     if len(given.rows) < 2:
         raise ValueError(f"{name} has {len(given.rows)} rows, and a distance needs two")
     require_finite(given)  # a sample could miss the bad row
     return prepared(metric, given)[0].rows
 
 
-def _random_distances(rows: AnyRows, formula: Formula, pairs: int, random_state: Any) -> Array:
+def _random_distances(rows: AnyRows | Shards, formula: Formula, pairs: int, random_state: Any) -> Array:
     """Between `pairs` random pairs of different rows, or all pairs if there are no more than that."""
+    if isinstance(rows, Shards):  # the pairs are drawn from as many random rows as a block holds
+        size = min(len(rows), max(rows.block_rows(), 2))
+        picked = np.sort(np.random.default_rng(random_state).choice(len(rows), size, replace=False))
+        return _random_distances(rows[picked], formula, pairs, random_state)
     count = len(rows)
     if count * (count - 1) // 2 <= pairs:
         left, right = np.triu_indices(count, 1)
@@ -41,10 +47,10 @@ def distributions(data: Any, metric: AnyMetric, sample: int, seed: int, progress
     """The distances from `sample` random rows to their nearest other rows, and between random pairs."""
     formula, rows = base_metric(metric).formula, _two_or_more("data", data, metric)
     picked = np.sort(np.random.default_rng(seed).choice(len(rows), min(sample, len(rows)), replace=False))
-    queries = Sparse.of(rows.to_scipy()[picked], rows.dtype) if isinstance(rows, Sparse) else rows[picked]
-    ids, distances = nearest(rows, queries, 2, formula, progress)
-    to_another = np.where(ids[:, 0] == picked, distances[:, 1], distances[:, 0])
-    return require_representable(to_another), _random_distances(rows, formula, PAIRS, seed)
+    searched = rows.to_scipy() if isinstance(rows, Sparse) else rows
+    found = knn(searched, searched[picked], k=2, metric=base_metric(metric), progress=progress)
+    to_another = np.where(found.ids[:, 0] == picked, found.distances[:, 1], found.distances[:, 0])
+    return to_another, _random_distances(rows, formula, PAIRS, seed)
 
 
 def distance_quantiles(X: Any, q: ArrayLike, *, metric: AnyMetric, pairs: int = PAIRS, random_state: Any = 0) -> Any:

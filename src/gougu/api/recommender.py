@@ -1,6 +1,7 @@
 """`Recommender`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -18,12 +19,13 @@ from gougu.api.neighbourhood import (
     rows_or_empty,
 )
 from gougu.api.rating_inputs import as_ratings, as_series, require_equal_lengths
+from gougu.backends import runners
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import Array, Ids
 from gougu.kernels.sparse import Sparse
 from gougu.recommend import ranking, tastes
 from gougu.recommend.ratings import Centring, by_user
-from gougu.recommend.similarity import SIMILARITIES
+from gougu.recommend.similarity import SIMILARITIES, Comparison
 from gougu.search.scorer import paired
 from gougu.storage.container import Stored, prefixed
 from gougu.storage.ids import ABSENT
@@ -32,6 +34,16 @@ from gougu.storage.shelf import rows_as_arrays
 _SHRINKAGE, _EASE_PENALTY = 10.0, 400.0
 _CANDIDATES_PER_PLACE, _FEWEST_CANDIDATES = 10, 100  # among which exploration chooses
 _PLACES_AT_ONCE = 1 << 22
+_BLOCKS_PER_THREAD = 4
+
+
+def _neighbours(comparison: Comparison, k: int, scheduler: Any) -> Sparse:
+    if scheduler is None:
+        return comparison.neighbours(k)
+    runner, rows = runners.runner_for(runners.connect(scheduler)), range(len(comparison.rows))
+    size = -(-len(rows) // (_BLOCKS_PER_THREAD * runner.width))
+    tasks = ((None, (rows[start : start + size],)) for start in rows[::size])
+    return Sparse.stacked([part for _, part in runner.map(partial(comparison.neighbours, k, None), tasks)])
 
 
 class Recommender(Neighbourhood):
@@ -83,8 +95,13 @@ class Recommender(Neighbourhood):
         rows = state.ratings.centred(users, self._settings.center)
         return rows.with_values(rows.rows.values.astype(np.float32, copy=False)) if self._settings.center else rows
 
-    def fit(self, users: Any, items: Any, ratings: Any = None) -> Self:
-        """Three equally long lists. Ids are whole numbers or texts. Of two ratings of one item, the later counts."""
+    def fit(self, users: Any, items: Any, ratings: Any = None, *, scheduler: Any = None) -> Self:
+        """Three equally long lists. Ids are whole numbers or texts. Of two ratings of one item, the later counts.
+
+        With a Dask `scheduler`, its workers each get the ratings, and find the neighbours of some blocks of rows.
+        """
+        if scheduler is not None and self._settings.similarity == "ease":
+            raise ValueError("similarity='ease' has no table of neighbours for a scheduler to share out")
         state, settings = self._read(users, items, ratings, self._binary), self._settings
         is_centred = settings.center or settings.similarity_centring or settings.similarity == "pearson"
         if is_centred and not state.ratings.deviation:
@@ -96,7 +113,7 @@ class Recommender(Neighbourhood):
 
             weights = ease.weights(self._weighted(state, state.ratings.rows), settings.shrinkage)
         else:
-            weights = self._comparison(state, settings.by).neighbours(settings.neighbors)
+            weights = _neighbours(self._comparison(state, settings.by), settings.neighbors, scheduler)
             weights = weights if settings.by == "user" else weights.transposed()
         state.derived["weights"], self._fitted = weights, state
         return self

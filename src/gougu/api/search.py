@@ -1,34 +1,83 @@
 """Exact search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gougu.api.inputs import (
     Input,
-    as_collection,
-    as_partner,
+    aligned,
     naming_bad_rows,
     require_count,
     require_finite,
     require_representable,
 )
 from gougu.api.results import Neighbors, Pairs
+from gougu.api.sharded import alike, as_streamable
 from gougu.api.space import AnyMetric, base_metric, prepared
-from gougu.kernels.rows import Ids
+from gougu.backends import nearest as sharded_nearest
+from gougu.backends import threshold as sharded_threshold
+from gougu.backends.shards import Shards
+from gougu.kernels import memory
+from gougu.kernels.formulas import Formula
+from gougu.kernels.rows import Array, Ids
 from gougu.search import dedupe, groups, nearest, threshold
 from gougu.search.scan import Progress
 
 
-def _inputs(data: Any, queries: Any, metric: AnyMetric) -> tuple[Input, Input | None, int, int]:
+def _inputs(data: Any, queries: Any, metric: AnyMetric) -> tuple[Input[Any], Input[Any] | None, int, int]:
     """Both inputs, the number of queries, and the number of rows that each may match."""
-    rows = as_collection("data", data)
-    rows, asked = prepared(metric, rows, None if queries is None else as_partner("queries", queries, rows))
+    rows, asked = as_streamable("data", data), None
+    if queries is not None:
+        asked = aligned(as_streamable("queries", queries, may_be_single=True), "data", rows.rows.shape[1], rows.names)
+    rows, asked = prepared(metric, *alike(rows, asked))
     count, eligible = (len(asked.rows), len(rows.rows)) if asked else (len(rows.rows), max(len(rows.rows) - 1, 0))
     if not (count and eligible):  # no scan will read the rows
         require_finite(rows, asked)
     return rows, asked, count, eligible
+
+
+def _lines(
+    rows: Input[Any], asked: Input[Any] | None, count: int, k: int, formula: Formula, progress: Progress | None
+) -> Iterator[tuple[Ids, Array]]:
+    """All at once, or for one block of queries after another."""
+    with naming_bad_rows(rows, asked):
+        if not (count and k):
+            yield np.empty((count, k), np.int64), np.empty((count, k))
+        elif isinstance(rows.rows, Shards):
+            yield from sharded_nearest.nearest(rows.rows, asked.rows if asked else None, k, formula, progress)
+        else:
+            yield nearest.nearest(rows.rows, asked.rows if asked else None, k, formula, progress)
+
+
+def _streamed_pairs(
+    rows: Input[Any],
+    asked: Input[Any] | None,
+    limit: float,
+    formula: Formula,
+    progress: Progress | None,
+    wanted: Array | None = None,
+) -> Iterator[tuple[Ids, Ids, Array]]:
+    is_sharded = isinstance(rows.rows, Shards)
+    if not is_sharded:  # the scan of a window of queries could miss a bad row
+        require_finite(rows, asked)
+    with naming_bad_rows(rows, asked):
+        stream: Any = sharded_threshold.stream if is_sharded else threshold.stream
+        yield from stream(rows.rows, asked.rows if asked else None, limit, formula, progress, wanted)
+
+
+def _joined(pieces: Iterable[tuple[Array, ...]]) -> list[Array]:
+    return [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+
+
+def _while_they_fit(pieces: Iterable[tuple[Ids, Ids, Array]]) -> Iterator[tuple[Ids, Ids, Array]]:
+    most, total = memory.available() // threshold.BYTES_PER_PAIR, 0
+    for piece in pieces:
+        if (total := total + len(piece[0])) > most:
+            raise threshold.too_many("more than", most, most)
+        yield piece
 
 
 def _done(progress: Progress | None) -> None:
@@ -56,12 +105,7 @@ def knn(
     chosen = base_metric(metric)
     k = require_count("k", k)
     rows, asked, count, eligible = _inputs(data, queries, metric)
-    k = min(k, eligible)
-    if count and k:
-        with naming_bad_rows(rows, asked):
-            ids, distances = nearest.nearest(rows.rows, asked.rows if asked else None, k, chosen.formula, progress)
-    else:
-        ids, distances = np.empty((count, k), np.int64), np.empty((count, k))
+    ids, distances = _joined(_lines(rows, asked, count, min(k, eligible), chosen.formula, progress))
     if asked and asked.is_single:
         ids, distances = ids[0], distances[0]
     _done(progress)
@@ -89,7 +133,9 @@ def within(
     chosen = base_metric(metric)
     limit = chosen.max_distance(max_distance, min_similarity)
     rows, asked, count, eligible = _inputs(data, queries, metric)
-    if count and eligible:
+    if count and eligible and isinstance(rows.rows, Shards):
+        left, right, distances = _joined(_while_they_fit(_streamed_pairs(rows, asked, limit, chosen.formula, progress)))
+    elif count and eligible:
         with naming_bad_rows(rows, asked):
             left, right, distances = threshold.within(
                 rows.rows, asked.rows if asked else None, limit, chosen.formula, progress
@@ -118,23 +164,38 @@ def duplicate_groups(
     chosen = base_metric(metric)
     limit = chosen.max_distance(max_distance, min_similarity)
     rows, _, count, eligible = _inputs(data, None, metric)
+    find: Any = sharded_threshold.groups if isinstance(rows.rows, Shards) else groups.groups
     with naming_bad_rows(rows):
-        labels = groups.groups(rows.rows, limit, chosen.formula, progress) if eligible else np.arange(count)
+        labels = find(rows.rows, limit, chosen.formula, progress) if eligible else np.arange(count)
     _done(progress)
     return labels
 
 
-def stream_pairs(
-    data: Any, queries: Any, metric: AnyMetric, limit: float, progress: Progress | None = None
-) -> Iterator[Pairs]:
-    """The result of `within`, in order, in pieces of bounded size. Bad input is refused before the first."""
-    chosen = base_metric(metric)
+def stream_knn(
+    data: Any, queries: Any = None, *, k: int = 10, metric: AnyMetric, progress: Progress | None = None
+) -> Iterator[Neighbors]:
+    """The result of `knn`, for one block of queries after another, so that it need not fit in memory."""
+    chosen, k = base_metric(metric), require_count("k", k)
     rows, asked, count, eligible = _inputs(data, queries, metric)
-    require_finite(rows, asked)
+    for ids, distances in _lines(rows, asked, count, min(k, eligible), chosen.formula, progress):
+        yield Neighbors(ids, require_representable(distances), chosen.similarities(distances))
+
+
+def stream_within(
+    data: Any,
+    queries: Any = None,
+    *,
+    metric: AnyMetric,
+    max_distance: float | None = None,
+    min_similarity: float | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Pairs]:
+    """The result of `within`, in order, in pieces of bounded size."""
+    chosen = base_metric(metric)
+    limit = chosen.max_distance(max_distance, min_similarity)
+    rows, asked, count, eligible = _inputs(data, queries, metric)
     if count and eligible:
-        for left, right, distances in threshold.stream(
-            rows.rows, asked.rows if asked else None, limit, chosen.formula, progress
-        ):
+        for left, right, distances in _streamed_pairs(rows, asked, limit, chosen.formula, progress):
             yield Pairs(left, right, require_representable(distances), chosen.similarities(distances))
 
 
@@ -144,6 +205,6 @@ def repeats(data: Any, metric: AnyMetric, limit: float, progress: Progress | Non
     rows, _, _, eligible = _inputs(data, None, metric)
     if not eligible:
         return Pairs.none()
-    require_finite(rows)
-    right, left, distances = dedupe.dropped_rows(rows.rows, limit, chosen.formula, progress)
+    stream = partial(_streamed_pairs, rows, None, limit, chosen.formula, progress)
+    right, left, distances = dedupe.dropped_rows(len(rows.rows), stream)
     return Pairs(left, right, require_representable(distances), chosen.similarities(distances))

@@ -4,11 +4,15 @@ import copy
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from gougu.api.inputs import Input, aligned, as_input, naming_bad_rows, require_finite
+from gougu.api.inputs import Input, aligned, naming_bad_rows, preprocessing_error, require_finite
+from gougu.api.sharded import as_streamable
+from gougu.backends import statistics as sharded_statistics
+from gougu.backends.shards import Shards
 from gougu.kernels.rows import NotFiniteError, working_type
 from gougu.kernels.sparse import Sparse
 from gougu.space import groups as grouping
@@ -66,32 +70,36 @@ class Space:
 
     def fit(self, X: Any) -> Self:
         """Learn each column's quantiles, mean and spread from `X` (n, d). Returns this same space."""
-        return self._fit(as_input("X", X))
+        return self._fit(as_streamable("X", X, may_be_single=True))
 
     def transform(self, X: Any) -> Any:
-        """A preprocessed copy of `X`, (n, d) or (d,). It is float32 if that holds `X` and the data."""
+        """A preprocessed copy of `X`, (n, d) or (d,). It is float32 if that holds `X` and the data.
+
+        Rows that are streamed come back as `Shards`, which are preprocessed as they are read.
+        """
         if self.needs_fitting:
             raise ValueError("this Space is not fitted; call fit on the data first, or pass it as metric=")
-        given = as_input("X", X)
+        given = as_streamable("X", X, may_be_single=True)
         return given.shaped_like_it(self._transform(given).rows)
 
     def fit_transform(self, X: Any) -> Any:
         return self.fit(X).transform(X)
 
     @np.errstate(over="ignore")
-    def _fit(self, data: Input) -> Self:
+    def _fit(self, data: Input[Any]) -> Self:
         rows, dims = data.rows, data.rows.shape[1]
         if not len(rows):
             raise ValueError(f"{data.name} has no rows, so a Space cannot be fitted on it")
+        summaries: Any = sharded_statistics if isinstance(rows, Shards) else statistics
         members = grouping.members(self.groups, dims, data.names) if self.groups else []
         steps = Steps.neutral(dims, self.center == "rows")
         with naming_bad_rows(data):
             if self.clip:
-                low, high = statistics.quantiles(rows, self.clip)
+                low, high = summaries.quantiles(rows, self.clip)
                 steps = replace(steps, low=low, high=high)
             self._require_sparse_stays_sparse(data, steps)
             if self.center == "columns" or self.scale or self.groups:
-                moments = statistics.moments(rows, steps)
+                moments = summaries.moments(rows, steps)
                 steps = self._with_scaling(steps, moments)
                 self._require_sparse_stays_sparse(data, steps)
             else:
@@ -131,11 +139,12 @@ class Space:
         steps = self._steps or Steps.neutral(given.rows.shape[1], self.center == "rows")
         given = aligned(given, "the Space's data", len(steps.shift), self._names)
         self._require_sparse_stays_sparse(given, steps)
+        apply = partial(steps.apply_like_data, data_type=self._data_type or working_type(given.rows))
         try:
-            return replace(given, rows=steps.apply_like_data(given.rows, self._data_type or working_type(given.rows)))
+            return replace(given, rows=given.rows.then(apply) if isinstance(given.rows, Shards) else apply(given.rows))
         except NotFiniteError:
             require_finite(given)
-        raise ValueError(f"{given.name} overflows when it is preprocessed; pass it as float64, or clip it")
+        raise preprocessing_error(given)
 
 
 def _are_quantiles(clip: Any) -> bool:

@@ -1,60 +1,141 @@
-"""A collection as blocks of rows, which are read one at a time."""
+"""`Shards`: a collection that is read a block at a time."""
 
-from collections.abc import Callable, Iterator
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gougu.kernels.rows import AnyRows, Ids
+from gougu.backends.blocks import Block, Shard, Step
+from gougu.backends.runners import Runner, current_client, runner_for
+from gougu.kernels import memory
+from gougu.kernels.rows import AnyRows, Array, Ids, working_type
 from gougu.kernels.sparse import Sparse
 
 Result = TypeVar("Result")
-Step: TypeAlias = Callable[[Any], Any]  # from rows to as many rows, each made from its own alone
 
-_BLOCK_VALUES = 1 << 25
-
-
-@dataclass(frozen=True)
-class Block:
-    start: int
-    stop: int
-    read: Callable[[], AnyRows]
+_BLOCKS_IN_BUDGET = 10  # a self-join holds two blocks, their joined copy, their preprocessed copies and its collector
+_LARGEST_BLOCK = 128 << 20  # bytes; larger ones are no faster
+_BYTES_BESIDE_A_ROW = 64
+_BLOCKS_PER_THREAD, _FEWEST_SHARED_VALUES = 6, 1 << 20  # so that a cluster's threads end together
 
 
-@dataclass(frozen=True)
+def _as_they_are(rows: AnyRows) -> AnyRows:
+    return rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Shards:
-    blocks: tuple[Block, ...]
+    """Rows that stay where they are until they are needed. `open_shards` makes them."""
+
+    shards: tuple[Shard, ...]
     dims: int
+    stored_type: np.dtype[Any]
+    memory: int  # the budget, in bytes
+    client: Any = None  # Dask's
     steps: tuple[Step, ...] = ()
+    names: tuple[Any, ...] = ()  # of the columns
+    is_divisible: bool = True  # part of a shard costs less to read than all of it
 
     @staticmethod
-    def of(rows: AnyRows) -> "Shards":
-        if isinstance(rows, Sparse):
-            return Shards((Block(0, len(rows), lambda: rows),), rows.dims)
-        size = max(_BLOCK_VALUES // rows.shape[1], 1)
-        spans = [(start, min(start + size, len(rows))) for start in range(0, len(rows), size)]
-        return Shards(tuple(Block(*span, partial(rows.__getitem__, slice(*span))) for span in spans), rows.shape[1])
+    def of(rows: Any, memory: int, client: Any = None, name: str = "") -> "Shards":
+        """From an array, which may be mapped or Dask's, or sparse rows."""
+        if isinstance(rows, np.ndarray | Sparse):
+            whole = (Shard(name, rows, 0, len(rows)),)
+            return Shards(whole, rows.shape[1], rows.dtype, memory, client, is_divisible=not isinstance(rows, Sparse))
+        rows = (rows.compute_chunk_sizes() if np.isnan(rows.shape).any() else rows).rechunk({1: -1})
+        chunks = enumerate(zip(rows.to_delayed()[:, 0], rows.chunks[0], strict=True))
+        shards = tuple(Shard(f"chunk {at}", chunk, 0, int(count)) for at, (chunk, count) in chunks)
+        return Shards(shards, int(rows.shape[1]), rows.dtype.newbyteorder("="), memory, client or current_client())
+
+    def __repr__(self) -> str:
+        return f"<Shards: {len(self):,} rows of {self.dims:,} {self.dtype} values, in {len(self.shards):,} shards>"
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *itertools.accumulate(map(len, self.shards))]
 
     def __len__(self) -> int:
-        return self.blocks[-1].stop if self.blocks else 0
+        return self._starts[-1]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.dims
+
+    @property
+    def size(self) -> int:
+        return len(self) * self.dims
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(np.float32, self.stored_type) if self.steps else self.stored_type
+
+    @property
+    def runner(self) -> Runner:
+        return runner_for(self.client)
 
     def then(self, step: Step) -> "Shards":
         return replace(self, steps=(*self.steps, step))
 
-    def _finished(self, rows: AnyRows) -> AnyRows:
-        for step in self.steps:
-            rows = step(rows)
-        return rows
+    def whereabouts(self, row: int) -> str:
+        at = bisect.bisect_right(self._starts, row) - 1
+        shard = self.shards[at]
+        return f"row {shard.start + row - self._starts[at]} of {shard.name}" if shard.name else ""
 
-    def each(self, work: Callable[[AnyRows, int], Result]) -> Iterator[Result]:
-        """`work(rows, first row's number)` for each block, in order."""
-        return (work(self._finished(block.read()), block.start) for block in self.blocks)
+    def block_rows(self, bytes_beside: int = 0) -> int:
+        """How many rows fit a block, if a job needs so many more bytes for each."""
+        row_bytes = (
+            self.dims * working_type(np.empty(0, self.stored_type)).itemsize + _BYTES_BESIDE_A_ROW + bytes_beside
+        )
+        return max(min(self.memory // _BLOCKS_IN_BUDGET, _LARGEST_BLOCK) // row_bytes, 1)
 
-    def __getitem__(self, rows: Ids) -> AnyRows:
-        wanted, places = np.unique(rows, return_inverse=True)
-        cuts = np.searchsorted(wanted, [block.stop for block in self.blocks])
-        owned = [(block, own) for block, own in zip(self.blocks, np.split(wanted, cuts), strict=False) if len(own)]
-        parts: list[Any] = [block.read()[own - block.start] for block, own in owned or [(self.blocks[0], wanted)]]
-        return self._finished(parts[0] if len(parts) == 1 else np.concatenate(parts))[places]
+    def cuts(self, bytes_beside: int = 0) -> list[int]:
+        """Where blocks start and end. Large shards are divided evenly, and small ones are joined."""
+        size = self.block_rows(bytes_beside)
+        if self.client is not None:
+            size = min(
+                size, max(len(self) // (_BLOCKS_PER_THREAD * self.runner.width), _FEWEST_SHARED_VALUES // self.dims, 1)
+            )
+        cuts = [0]
+        for start, stop in itertools.pairwise(self._starts):
+            if stop - cuts[-1] > size:
+                parts = -(-(stop - start) // size) if self.is_divisible else 1
+                cuts += [start + (stop - start) * part // parts for part in range(parts)]
+        return sorted({*cuts, len(self)})
+
+    def blocks(self, cuts: Iterable[int] | None = None) -> list[Block]:
+        def block(start: int, stop: int) -> Block:
+            own = range(bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop))
+            parts = (self.shards[at].part(start - self._starts[at], stop - self._starts[at]) for at in own)
+            return Block(start, stop, tuple(filter(len, parts)), self.dims, self.stored_type, self.steps)
+
+        return [block(*span) for span in itertools.pairwise(self.cuts() if cuts is None else cuts)]
+
+    def each(self, work: Callable[[Any], Result], cuts: Iterable[int] | None = None) -> Iterator[tuple[Block, Result]]:
+        """What `work` makes of each block's rows, in order."""
+        return self.runner.map(work, ((block, (block,)) for block in self.blocks(cuts)))
+
+    def __getitem__(self, rows: Ids | slice) -> Any:
+        """These rows, in memory."""
+        wanted, places = np.unique(
+            np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows, return_inverse=True
+        )
+        if len(wanted) and not 0 <= wanted[0] <= wanted[-1] < len(self):
+            raise IndexError(f"rows are numbered from 0 to {len(self) - 1}")
+        owned = [(block, wanted[slice(*np.searchsorted(wanted, [block.start, block.stop]))]) for block in self.blocks()]
+        tasks = [(None, (replace(block, picks=own - block.start),)) for block, own in owned if len(own)]
+        parts: list[Any] = [part for _, part in self.runner.map(_as_they_are, tasks)]
+        if not parts:
+            source = self.shards[0].source if self.shards else None
+            return source[wanted] if isinstance(source, Sparse) else np.empty((0, self.dims), self.dtype)
+        found = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return found if np.array_equal(places, np.arange(len(found))) else found[places]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        """For the functions that do not stream."""
+        if 2 * self.size * self.dtype.itemsize > memory.available():
+            raise MemoryError(f"this needs all {len(self):,} rows in memory, and they do not fit")
+        return np.asarray(self[:], dtype)

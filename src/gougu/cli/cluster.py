@@ -34,12 +34,13 @@ def cluster(
     seed: Annotated[int, typer.Option(min=0, help="For the starts and the samples.")] = 0,
     measuring: options.Measuring,
     reading: options.Reading,
+    scaling: options.Scaling,
 ) -> None:
     """Group the rows by k-means, under euclidean (the default, except for text) or cosine."""
     import numpy as np
 
     from gougu.api import clustering
-    from gougu.api.inputs import as_collection
+    from gougu.api.sharded import as_streamable
     from gougu.cli import cluster_report, pictures
     from gougu.cli.job import load, named_metric
     from gougu.files.tables import WRITERS
@@ -50,8 +51,8 @@ def cluster(
     if metric := named_metric(measuring):
         clustering.formula_for_means(metric)
     output, plot = pictures.sort_out(output, plot)
-    job = load(data, None, reading, measuring, [(output, WRITERS), (plot, pictures.IMAGES)])
-    rows = as_collection(str(data), job.data.vectors)
+    job = load(data, None, reading, measuring, [(output, WRITERS), (plot, pictures.IMAGES)], scaling)
+    rows = as_streamable(str(data), job.data.vectors)
     if counts[-1] > len(rows.rows):
         raise ValueError(f"{data} has {len(rows.rows):,} rows, too few for {counts[-1]:,} clusters; lower -k")
 

@@ -1,7 +1,8 @@
 """What `gougu cluster` shows: one clustering, or several side by side."""
 
+import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from gougu.api.measure import distances, normalize
 from gougu.api.space import Space, base_metric
 from gougu.cli import console, pictures
 from gougu.cli.job import Job
-from gougu.cli.output import deliver, ids_of, side_by_side
+from gougu.cli.output import deliver, side_by_side
 from gougu.files.vectors import Vectors
 from gougu.kernels.rows import Ids
 
@@ -30,22 +31,27 @@ def _sample(job: Job, found: Clusters, seed: int) -> tuple[Ids, Any]:
     return rows, found.metric.transform(vectors) if isinstance(found.metric, Space) else vectors
 
 
-def _labelled(data: Vectors, found: Clusters) -> pl.DataFrame:
+def _labelled(data: Vectors, found: Clusters) -> Iterator[pl.DataFrame]:
     """Columns of single numbers are kept even if they were clustered on, since they explain the clusters."""
     whole_vectors = {name for name, width in zip(data.vector_names, data.widths, strict=False) if width > 1}
-    others = [column for column in data.table if column.name not in {data.id_name, *whole_vectors}]
-    measured = pl.Series("cluster", found.labels), pl.Series("distance", found.distances)
-    return side_by_side(ids_of(data, np.arange(len(data)), "id"), *measured, *others)
+    for start, piece in data.pieces():
+        own = slice(start, start + len(piece))
+        ids = piece.table[data.id_name].alias("id") if data.id_name else pl.Series("id", np.arange(own.start, own.stop))
+        others = [column for column in piece.table if column.name not in {data.id_name, *whole_vectors}]
+        yield side_by_side(
+            ids, pl.Series("cluster", found.labels[own]), pl.Series("distance", found.distances[own]), *others
+        )
 
 
-def _names(data: Vectors, text: str | None, rows: Ids) -> str:
-    """What a reader would know the rows by."""
-    texts = [column for column in data.columns if column.dtype == pl.String]
-    named = [column for column in data.table if column.name == text] or (texts if data.id_name is None else [])
-    cells = [
-        "" if cell is None else str(cell) for cell in (named[0].gather(rows) if named else ids_of(data, rows, "id"))
-    ]
-    return " | ".join(cell if len(cell) <= _LONGEST_NAME else cell[:_LONGEST_NAME] + "…" for cell in cells)
+def _names(data: Vectors, text: str | None, groups: list[Ids]) -> list[str]:
+    """What a reader would know each group's rows by."""
+    texts = [column.name for column in data.columns if column.dtype == pl.String]
+    named = [name for name in data.table.columns if name == text] or ([data.id_name] if data.id_name else texts)
+    rows = np.concatenate(groups)
+    labels = data.labels(rows, named[:1]).to_series() if named else rows
+    cells = ("" if cell is None else str(cell) for cell in labels)
+    short = (cell if len(cell) <= _LONGEST_NAME else cell[:_LONGEST_NAME] + "…" for cell in cells)
+    return [" | ".join(itertools.islice(short, len(group))) for group in groups]
 
 
 def _summarise(job: Job, found: Clusters, text: str | None, *, beside_results: bool) -> None:
@@ -60,7 +66,7 @@ def _summarise(job: Job, found: Clusters, text: str | None, *, beside_results: b
     if job.terms is not None and len(job.terms):
         telling = cluster_quality.telling_columns(found, _TOP_TERMS)
         columns["top terms"] = [", ".join(job.terms.gather(telling[cluster])) for cluster in shown]
-    columns["most typical"] = [_names(job.data, text, typical[cluster]) for cluster in shown]
+    columns["most typical"] = _names(job.data, text, [typical[cluster] for cluster in shown])
     console.show(list(columns), zip(*columns.values(), strict=True), numeric, stderr=beside_results)
     cut = f" These are the {len(shown)} largest." if len(shown) < len(found.centres) else ""
     console.note(
@@ -74,7 +80,7 @@ def _summarise(job: Job, found: Clusters, text: str | None, *, beside_results: b
 def describe(job: Job, found: Clusters, text: str | None, seed: int, output: Path | None, plot: Path | None) -> None:
     is_piped = not output and not sys.stdout.isatty()
     if output or is_piped:
-        deliver([_labelled(job.data, found)], output)
+        deliver(_labelled(job.data, found), output)
     _summarise(job, found, text, beside_results=is_piped)
     if not (output or is_piped):
         console.note("For each row's cluster, add -o FILE or a pipe.")

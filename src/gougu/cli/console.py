@@ -1,6 +1,7 @@
 """What the command shows. Results go to standard output, and all else to standard error."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 
@@ -12,6 +13,8 @@ from rich.table import Table
 from gougu.text.terminal import plain
 
 _LONGEST_CELL = 200
+# An address may have been given where a file belongs.
+_PASSWORD = re.compile(r"(?<=:/)/?[^\s/:]*:\S*(?=@)|(?:(?<=password=)|(?<=key=)|(?<=token=))[^\s&#]+")
 
 
 def note(message: str) -> None:
@@ -19,9 +22,9 @@ def note(message: str) -> None:
 
 
 def describe(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error) or type(error).__name__
+    is_about_a_file = isinstance(error, OSError) and error.filename
+    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_about_a_file else str(error)
+    return _PASSWORD.sub("***", text) or type(error).__name__
 
 
 class _Notes(logging.Handler):

@@ -45,11 +45,13 @@ def _brief(given: options.Diagnosing) -> "Brief":
 
 
 @contextmanager
-def _opened(source: str, given: options.Diagnosing, brief: "Brief") -> Iterator["Source"]:
+def _opened(source: str, given: options.Diagnosing, brief: "Brief", scaling: options.Scaling) -> Iterator["Source"]:
     from gougu.diagnosis.opening import opened
     from gougu.diagnosis.stores import Choice
 
-    with opened(source, Choice(None, given.vector, given.id, brief.metric_name), brief.hints) as found:
+    with opened(
+        source, Choice(None, given.vector, given.id, brief.metric_name), brief.hints, scaling.resources()
+    ) as found:
         yield found
 
 
@@ -99,6 +101,7 @@ def doctor(
         Literal["error", "warning", "never"], typer.Option(help="What makes the exit status 1.")
     ] = "warning",
     diagnosing: options.Diagnosing,
+    scaling: options.Scaling,
 ) -> None:
     """Find out why a similarity search is wrong. Exits with 0 if it is healthy, 1 if not, and 2 if it cannot tell."""
     import polars as pl
@@ -117,7 +120,7 @@ def doctor(
                 raise ValueError("--embed needs the --model that made the vectors")
             documents = Model(diagnosing.model).documents
             brief = replace(brief, embed=lambda texts: documents(pl.Series(texts)))
-        with console.waiting("Examining"), _opened(source, diagnosing, brief) as found:
+        with console.waiting("Examining"), _opened(source, diagnosing, brief, scaling) as found:
             report = examine(found, brief)
         for path in output or []:
             report.save(path)
@@ -135,21 +138,17 @@ def fix(
     rejects: Annotated[
         Path | None, typer.Option(help="A table for the rows set aside. By default, beside the copy.")
     ] = None,
-    normalize: Annotated[
-        bool | None, typer.Option(help="By default yes, unless the model's lengths carry meaning.")
-    ] = None,
+    normalize: Annotated[bool | None, typer.Option(help="By default yes, unless lengths carry meaning.")] = None,
     dtype: Annotated[
         Literal["float16", "float32", "float64"] | None, typer.Option(help="By default, as it is.")
     ] = None,
     diagnosing: options.Diagnosing,
+    scaling: options.Scaling,
 ) -> None:
     """Write a normalised copy without its zero and non-finite rows, and run the doctor on it."""
-    import polars as pl
-
-    from gougu.cli.output import side_by_side
     from gougu.diagnosis.doctor import examine
     from gougu.diagnosis.model import intent_of
-    from gougu.diagnosis.repair import repaired
+    from gougu.diagnosis.repair import Repair
     from gougu.files import saving
     from gougu.files.destination import check_destinations
     from gougu.files.tables import WRITERS
@@ -163,16 +162,23 @@ def fix(
         intent = intent_of(brief.model, brief.trained_for)
         if intent.failure and normalize is None:
             raise ValueError(f"{intent.failure}. Say --normalize or --no-normalize")
-        normalises = not intent.length_matters if normalize is None else normalize
-        with _opened(source, diagnosing, brief) as found:
-            repair = repaired(found, normalises=normalises, dtype=dtype)
-        saving.require_whole(found.contents, suffix)
+        with _opened(source, diagnosing, brief, scaling) as found:
+            saving.require_whole(found.contents, suffix)
+            repair = Repair(found)
+        # Between pixels or measurements, a distance is meant to see length.
+        are_measurements = brief.metric_name not in (None, "cosine", "dot") and not (
+            repair.survey.looks_embedded or repair.survey.is_mixed
+        )
+        normalises = (
+            not (intent.length_matters if intent.metric else are_measurements) if normalize is None else normalize
+        )
         with ExitStack() as files:  # neither file takes its place until both are written
             if rejects or len(repair.rejected) or beside.exists():
-                rejects, aside = rejects or beside, saving.as_table(found.contents, repair.rejected)
-                table = side_by_side(*aside, pl.Series("row", repair.rejected), repair.reasons)
-                WRITERS[rejects.suffix.lower()]([table], files.enter_context(replacing(rejects)))
-            saving.write(repair.contents, repair.kept, suffix, files.enter_context(replacing(output)))
+                rejects = rejects or beside
+                WRITERS[rejects.suffix.lower()](repair.rejects(), files.enter_context(replacing(rejects)))
+            saving.write(
+                repair.copy(normalises, dtype), len(repair.kept), suffix, files.enter_context(replacing(output))
+            )
         done = f"Wrote {len(repair.kept):,} {'normalised ' * normalises}rows to {output}"
         console.note(
             f"{done}, and set {len(repair.rejected):,} aside in {rejects}." if len(repair.rejected) else f"{done}."
@@ -183,7 +189,7 @@ def fix(
         if suffix in WRITERS:
             reading = replace(reading, vector=contents.vector_names, id=contents.id_name, header=True)  # type: ignore[arg-type]
         brief = replace(_brief(reading), metric=metric)
-        with _opened(str(output), reading, brief) as copy:
+        with _opened(str(output), reading, brief, scaling) as copy:
             report = examine(copy, brief)
     _show(report)
     _conclude(report, "warning")

@@ -31,7 +31,7 @@ def build(
     indexed.check_destination(output)
     if metric := named_metric(measuring):
         Index(metric=metric, recall=recall, kind=kind)  # refuses what it can before the data is read
-    job = load(data, queries, reading, measuring, [(output, [output.suffix.lower()])])
+    job = load(data, queries, reading, measuring, [(output, [output.suffix.lower()])], None)
     rows, samples = job.sides
     with console.waiting("Building"):
         index = Index(

@@ -20,7 +20,7 @@ from gougu.api.space import base_metric
 from gougu.cli import console
 from gougu.cli.job import Job, embed_queries, embedder_for, hints_of, named_metric
 from gougu.cli.options import Measuring, Reading
-from gougu.cli.output import columns_of, ids_of, measures, side_by_side
+from gougu.cli.output import neighbours
 from gougu.files import cells, choice, formats, textual
 from gougu.files.contents import Hints
 from gougu.files.destination import check_destinations
@@ -203,11 +203,5 @@ def search(
     ids, distances, similarities = (
         np.concatenate(each) for each in zip(*(vars(part).values() for part in parts), strict=True)
     )
-    asking = np.repeat(np.arange(len(ids)), ids.shape[1])
-    return side_by_side(
-        ids_of(asked, asking, "query"),
-        pl.Series("rank", np.tile(np.arange(1, ids.shape[1] + 1), len(ids))),
-        pl.Series("id", ids.ravel().tolist() if id_type == pl.String else ids.ravel(), id_type),
-        *measures(distances, similarities),
-        *columns_of(asked, asking, "query_"),
-    )
+    named = pl.Series("id", ids.ravel().tolist() if id_type == pl.String else ids.ravel(), id_type)
+    return neighbours(asked, 0, Neighbors(ids, distances, similarities), named, [])

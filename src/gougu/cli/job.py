@@ -1,7 +1,8 @@
 """From the shared options to the rows and the metric that a command works on."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,13 @@ import polars as pl
 
 from gougu.api.space import AnyMetric, Space, base_metric
 from gougu.cli import console
-from gougu.cli.options import Measuring, Reading, Threshold
+from gougu.cli.options import Measuring, Reading, Scaling, Threshold
 from gougu.files import choice, formats
 from gougu.files.contents import Hints
 from gougu.files.destination import check_destinations
-from gougu.files.vectors import Vectors, read_queries, read_texts, read_vectors
+from gougu.files.sharded import has_windows
+from gougu.files.streaming import read_as_needed
+from gougu.files.vectors import Vectors, as_queries_for, by_name, read, read_texts
 from gougu.space.metrics import Metric, as_metric, minkowski
 from gougu.storage.container import is_container
 
@@ -53,8 +56,12 @@ def load(
     reading: Reading,
     measuring: Measuring,
     outputs: Sequence[tuple[Path | None, Collection[str]]],
+    scaling: Scaling | None,
 ) -> Job:
-    """`queries` is a file, or typed texts. Whatever can be refused without reading the data is refused first."""
+    """`queries` is a file, or typed texts. Without `scaling`, nothing is streamed.
+
+    Whatever can be refused without reading the data is refused first.
+    """
     metric = named_metric(measuring)
     is_typed = not isinstance(queries, Path | None)
     if is_typed and not (reading.text or reading.model):
@@ -65,6 +72,8 @@ def load(
         raise ValueError("give --text or --vector, not both")
     if reading.model and not (reading.text or is_typed):
         raise ValueError("--model needs texts to embed; add --text COLUMN")
+    if reading.text and scaling and scaling != Scaling():
+        raise ValueError("--memory and --scheduler stream stored vectors, and not --text; embed the texts first")
     inputs = [shard for path in (data, queries) if isinstance(path, Path) for shard in formats.shards(path)]
     check_destinations(outputs, inputs)
     if indexes := [path for path in inputs if is_container(path)]:
@@ -72,13 +81,18 @@ def load(
     if reading.verbose:
         console.be_verbose()
 
-    embedder = None
+    embedder, (memory, client) = None, (scaling or Scaling()).resources()
+    read_file: Any = partial(read_as_needed, memory=memory, client=client) if scaling else read
+    read_data = partial(read_file, data, *by_name(reading.vector, reading.id, hints_of(reading)))
     if reading.text or reading.model:
-        rows, asked, embedder = _embedded(data, queries, reading)
+        rows, asked, embedder = _embedded(data, queries, reading, read_data)
         metric = metric or as_metric(embedder.metric)
     else:
-        rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal, header=reading.header)
-        asked = read_queries(queries, rows, hints_of(reading)) if isinstance(queries, Path) else None
+        rows, asked = read_data(), None
+        if isinstance(queries, Path):
+            # Queries that cannot be read in part are read once, and not for every block.
+            read_file = read_file if all(map(has_windows, formats.shards(queries))) else read
+            asked = read_file(queries, *as_queries_for(rows, hints_of(reading)))
     assert metric
     return Job(rows, asked, _with_preprocessing(metric, measuring, rows), embedder)
 
@@ -105,13 +119,13 @@ def embedder_for(model: str | None) -> "Model | TfIdf":
 
 
 def _embedded(
-    data: Path, queries: Path | Sequence[str] | None, reading: Reading
+    data: Path, queries: Path | Sequence[str] | None, reading: Reading, read_data: Callable[[], Vectors]
 ) -> tuple[Vectors, Vectors | None, "Model | TfIdf"]:
     """The data, the queries and what made their vectors."""
     if reading.text:
         rows, texts = read_texts(data, reading.text, reading.id, hints_of(reading))
     else:
-        rows = read_vectors(data, vector=reading.vector, id=reading.id, decimal=reading.decimal, header=reading.header)
+        rows = read_data()
     asked, questions = None, pl.Series("query", queries if isinstance(queries, Sequence) else [], pl.String)
     if isinstance(queries, Path):
         assert reading.text

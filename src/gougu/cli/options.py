@@ -18,7 +18,11 @@ Output = Annotated[
 
 _reading = functools.partial(typer.Option, rich_help_panel="Reading")
 _measuring = functools.partial(typer.Option, rich_help_panel="Measuring")
+_scaling = functools.partial(typer.Option, rich_help_panel="Large data")
 
+_PROGRAM_BYTES = 300_000_000  # Python, the libraries and the compiled code
+
+Scheduler = Annotated[str | None, _scaling(help="Run on the Dask cluster at this address, such as tcp://HOST:8786.")]
 VectorColumns = Annotated[
     str | None, _reading(help="The vectors' column or array, or columns such as a,b or a:z or 'x*'.")
 ]
@@ -110,7 +114,22 @@ class Diagnosing:
     header: HasHeader = None
 
 
-_GROUPS = Reading, Measuring, Threshold, RatingColumns, Modelling, Diagnosing
+@dataclasses.dataclass(frozen=True)
+class Scaling:
+    memory: Annotated[str | None, _scaling(help="Stream the data, in this much memory, such as 2GB.")] = None
+    scheduler: Scheduler = None
+
+    def resources(self) -> tuple[int | None, Any]:
+        """The budget that is left beside the program itself, and a Dask client."""
+        from gougu.backends import budget, runners
+
+        cap = None if self.memory is None else budget.as_bytes("--memory", self.memory)
+        return cap and max(cap - _PROGRAM_BYTES, cap // 4, 1000), None if self.scheduler is None else runners.connect(
+            self.scheduler
+        )
+
+
+_GROUPS = Scaling, Reading, Measuring, Threshold, RatingColumns, Modelling, Diagnosing
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -4,8 +4,10 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from gougu.api.results import Neighbors
 from gougu.cli import console
 from gougu.files import tables
 from gougu.files.grid import unique
@@ -16,12 +18,23 @@ from gougu.storage.atomic import replacing
 _SHOWN_ROWS, _SHOWN_COLUMNS = 50, 10
 
 
-def ids_of(source: Vectors, rows: Ids, name: str) -> pl.Series:
-    return pl.Series(name, rows) if source.id_name is None else source.table[source.id_name].gather(rows).alias(name)
+def described(source: Vectors, rows: Ids, name: str, prefix: str = "") -> tuple[pl.Series, list[pl.Series]]:
+    """These rows' ids, under `name`, and their other columns."""
+    others = source.columns.columns
+    table = source.labels(rows, [*filter(None, [source.id_name]), *others])
+    ids = pl.Series(name, rows) if source.id_name is None else table[source.id_name].alias(name)
+    return ids, [table[each].alias(prefix + each) for each in others]
 
 
-def columns_of(source: Vectors, rows: Ids, prefix: str = "") -> list[pl.Series]:
-    return [column.gather(rows).alias(prefix + column.name) for column in source.columns]
+def neighbours(
+    asked: Vectors, first_query: int, found: Neighbors, ids: pl.Series, others: list[pl.Series]
+) -> pl.DataFrame:
+    count, k = found.distances.shape
+    queries, their_columns = described(
+        asked, np.repeat(np.arange(first_query, first_query + count), k), "query", "query_"
+    )
+    rank = pl.Series("rank", np.tile(np.arange(1, k + 1), count))
+    return side_by_side(queries, rank, ids, *measures(found.distances, found.similarities), *others, *their_columns)
 
 
 def measures(distances: Array, similarities: Array) -> list[pl.Series]:

@@ -54,6 +54,7 @@ def recommend(
     titles: Annotated[Path | None, typer.Option(help="A file of items and their titles.")] = None,
     similarity: Annotated[str, typer.Option(help=options.SIMILARITIES, rich_help_panel="Model")] = "cosine",
     output: options.Output = None,
+    scheduler: options.Scheduler = None,
     modelling: options.Modelling,
     columns: options.RatingColumns,
 ) -> None:
@@ -81,7 +82,7 @@ def recommend(
         )
 
     with console.waiting("Fitting"):
-        model.fit(*rating_job.columns_of(table))
+        model.fit(*rating_job.columns_of(table), scheduler=scheduler)
     if segments:
         result, described = model.segments(segments, items=k)
         favourites = titled(described, "item")

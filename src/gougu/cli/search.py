@@ -1,5 +1,6 @@
 """`gougu search`."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -17,13 +18,13 @@ def search(
     output: options.Output = None,
     measuring: options.Measuring,
     reading: options.Reading,
+    scaling: options.Scaling,
 ) -> None:
     """Find the nearest neighbours of each query, in a file of vectors or in an index."""
-    import numpy as np
     import polars as pl
 
     from gougu.cli.job import load
-    from gougu.cli.output import columns_of, deliver, ids_of, measures, side_by_side
+    from gougu.cli.output import deliver, described, neighbours
     from gougu.files.tables import WRITERS
     from gougu.storage.container import is_container
 
@@ -32,19 +33,17 @@ def search(
     if is_container(data) or data.suffix == ".gougu":
         from gougu.cli import indexed
 
+        if scaling != options.Scaling():
+            raise ValueError("--memory and --scheduler are for files of vectors; an index is mapped, and searched here")
         deliver([indexed.search(data, queries or query or None, k, reading, measuring, output)], output)
         return
-    job = load(data, queries or query or None, reading, measuring, [(output, WRITERS)])
-    with console.progress_bar("Searching") as progress:
-        found = gg.knn(*job.sides, k=k, metric=job.metric, progress=progress)
-    count, k = found.ids.shape
-    asking, rows = np.repeat(np.arange(count), k), found.ids.ravel()
-    table = side_by_side(
-        ids_of(job.asked, asking, "query"),
-        pl.Series("rank", np.tile(np.arange(1, k + 1), count)),
-        ids_of(job.data, rows, "id"),
-        *measures(found.distances, found.similarities),
-        *columns_of(job.data, rows),
-        *columns_of(job.asked, asking, "query_"),
-    )
-    deliver([table], output)
+    job = load(data, queries or query or None, reading, measuring, [(output, WRITERS)], scaling)
+
+    def pieces() -> Iterator[pl.DataFrame]:
+        first = 0
+        with console.progress_bar("Searching") as progress:
+            for found in gg.stream_knn(*job.sides, k=k, metric=job.metric, progress=progress):
+                yield neighbours(job.asked, first, found, *described(job.data, found.ids.ravel(), "id"))
+                first += len(found.ids)
+
+    deliver(pieces(), output)

@@ -19,6 +19,7 @@ def thresholds(
     output: options.Output = None,
     measuring: options.Measuring,
     reading: options.Reading,
+    scaling: options.Scaling,
 ) -> None:
     """Show how far apart random pairs and nearest neighbours are, so that a threshold can be read from the data."""
     import numpy as np
@@ -32,7 +33,7 @@ def thresholds(
     from gougu.files.tables import WRITERS
 
     output, plot = pictures.sort_out(output, plot)
-    job = load(data, None, reading, measuring, [(output, WRITERS), (plot, pictures.IMAGES)])
+    job = load(data, None, reading, measuring, [(output, WRITERS), (plot, pictures.IMAGES)], scaling)
     with console.progress_bar("Sampling") as progress:
         nearest, random = distributions(job.data.vectors, job.metric, sample, seed, progress)
 

@@ -27,7 +27,7 @@ class DensePoints(Points[Array]):
         super().__init__(rows, weights, formula)
         self._scan = CentreScan(rows, formula, clusters, repeated=repeated)
         if self.is_spherical and repeated:
-            self._weigh_by_direction(norms(rows))
+            self.weigh_by_direction(norms(rows))
 
     def centres_at(self, rows: Ids) -> Array:
         centres = np.ascontiguousarray(self.rows[rows], np.float64)
@@ -56,10 +56,14 @@ class DensePoints(Points[Array]):
         return self._scan.distances()
 
     @np.errstate(all="ignore")
-    def means(self, labels: Ids, totals: Array, centres: Array) -> Array:
-        count, dims = centres.shape
+    def sums(self, labels: Ids, totals: Array) -> Array:
+        """Of each cluster's weighted rows, for the labels that were last assigned."""
         self._update_sums(labels, totals)
-        sums = np.hstack(tuple(self._sums))[:count, :dims]
+        return np.hstack(tuple(self._sums))[: len(totals), : self.rows.shape[1]]
+
+    @np.errstate(all="ignore")
+    def means(self, labels: Ids, totals: Array, centres: Array) -> Array:
+        sums = self.sums(labels, totals)
         if not np.isfinite(sums).all():
             raise OverflowError
         means = unit_rows(sums) if self.is_spherical else sums / totals[:, None]

@@ -30,7 +30,7 @@ def _refilled(points: Points[Form], labels: Ids, totals: Array, centres: Form) -
         return centres, False
     own, leaders = labels[voters], np.zeros(len(centres), np.int64)
     leaders[own] = voters
-    gaps = paired(points.rows, points.rows, points.formula, (leaders[own], voters))
+    gaps = points.gaps(leaders, labels)[voters]
     is_varied = np.bincount(own, gaps > _COSINE_NOISE * points.is_spherical, len(centres)) > 0
     donors = voters[is_varied[own]]
     if not len(donors):  # each cluster is copies of one row, which is its mean without the rounding

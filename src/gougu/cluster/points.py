@@ -8,6 +8,8 @@ import numpy as np
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import Array, Ids
 from gougu.kernels.sparse import Sparse
+from gougu.search.scorer import EVERY_ROW, paired
+from gougu.search.threshold import Found, within_own_limits
 
 Form = TypeVar("Form", Array, Sparse)
 
@@ -22,7 +24,7 @@ class Points(ABC, Generic[Form]):
         self.votes = weights  # what a row counts for in a centre
         self._factors = weights  # what it is multiplied by in its cluster's sum
 
-    def _weigh_by_direction(self, norms: Array) -> None:
+    def weigh_by_direction(self, norms: Array) -> None:
         """A zero row has no direction, and so no say."""
         self.votes = np.where(norms > 0, self.weights, 0)
         self._factors = self.votes / np.maximum(norms, 2.0**-1000)
@@ -35,6 +37,14 @@ class Points(ABC, Generic[Form]):
         """What k-means minimises the weighted sum of. Under cosine it is half the square between unit rows."""
         with np.errstate(over="ignore"):
             return distances if self.is_spherical else distances * distances
+
+    def gaps(self, leaders: Ids, labels: Ids) -> Array:
+        """From each row to the row that leads its cluster."""
+        return paired(self.rows, self.rows, self.formula, (leaders[labels], EVERY_ROW), len(labels))
+
+    def within_reach(self, candidates: Ids, jurors: Ids, limits: Array) -> Found:
+        """The pairs of a juror and a candidate that meet the juror's limit. Every candidate is a juror."""
+        return within_own_limits(self.rows[candidates], self.rows, jurors, limits, self.formula)
 
     @abstractmethod
     def centres_at(self, rows: Ids) -> Form: ...

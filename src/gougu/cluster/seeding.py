@@ -14,7 +14,6 @@ import numpy as np
 from gougu.cluster.points import Form, Points
 from gougu.kernels.jit import kernel
 from gougu.kernels.rows import Array, Ids
-from gougu.search.threshold import within_own_limits
 
 _FEWEST_JURORS = 2048
 _JURORS_PER_CENTRE = 16
@@ -78,7 +77,7 @@ def _round(
     masses = points.votes * points.losses(reach / farthest)
     draws = _draw(masses, max(size, asked), random)
     rows, places, seats = np.unique(draws, return_inverse=True, return_counts=True)
-    found = within_own_limits(points.rows[draws[:asked]], points.rows, rows, distances, points.formula)
+    found = points.within_reach(draws[:asked], rows, distances)
     offers = points.losses(found.distances / distances[rows][found.queries])
     jury = Jury(seats, np.ones(len(rows)), np.searchsorted(found.rows, np.arange(asked + 1)), found.queries, offers)
     due_seats, chosen = masses[draws[:asked]] * (len(draws) / masses.sum()), np.empty(wanted, np.int64)

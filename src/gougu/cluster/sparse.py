@@ -69,7 +69,7 @@ class SparsePoints(Points[Sparse]):
         self._scan = SparseCentreScan(rows, formula)
         if self.is_spherical:
             origin = Sparse(rows.rows._replace(starts=np.zeros_like(rows.rows.starts)), rows.dims)
-            self._weigh_by_direction(paired(origin, rows, Formula("minkowski", 2.0)))
+            self.weigh_by_direction(paired(origin, rows, Formula("minkowski", 2.0)))
 
     def centres_at(self, rows: Ids) -> Sparse:
         chosen = self.rows[rows]

@@ -62,6 +62,8 @@ def _factors(survey: Survey, lengths: Array, may_differ: bool) -> Array:
 def check_query_lengths(exam: Exam, pipeline: Pipeline, origin: str = "queries") -> Pipeline:
     lengths = norms(pipeline.queries)
     factors = _factors(exam.survey, lengths, may_differ=exam.intent.metric == METRICS["dot"])
+    if exam.source.is_lossy:  # decoding changes lengths, though seldom by much
+        factors[np.abs(np.log(factors)) < np.log(2)] = 1
     if not len(odd := np.flatnonzero(factors != 1)):
         return pipeline
     repaired = replace(pipeline, queries=rescaled(pipeline.queries, factors))
@@ -108,13 +110,14 @@ def check_embeddings(exam: Exam, pipeline: Pipeline, embed: Embed, sample: int, 
         exam.unchecked.append("Whether the vectors match their texts: the source has no texts; pass them as text=.")
         return
     survey, source = exam.survey, exam.source
-    has_text = exam.texts.is_not_null().to_numpy()[survey.sound]
-    rows = survey.sound[has_text]
-    if not len(rows):
-        exam.unchecked.append("Whether the vectors match their texts: no sound row has a text.")
+    # More rows are drawn than are needed, since some may have no text.
+    drawn = np.random.default_rng(0).choice(survey.sound, min(10 * sample, len(survey.sound)), replace=False)
+    with_texts = sorted([(row, text) for row, text in zip(drawn, exam.texts.read(drawn), strict=True) if text][:sample])
+    if not with_texts:
+        exam.unchecked.append("Whether the vectors match their texts: no sampled row has a text.")
         return
-    stored = stored_rows(source, np.sort(np.random.default_rng(0).choice(rows, min(sample, len(rows)), replace=False)))
-    fresh = in_form_of(stored.vectors, embedded(embed, exam.texts[stored.places].to_list()))
+    stored = stored_rows(source, np.array([row for row, _ in with_texts]))
+    fresh = in_form_of(stored.vectors, embedded(embed, [text for _, text in with_texts]))
     exam.sampled.append(f"{len(stored):,} of the texts in {exam.texts.name!r} were embedded again.")
     fix = (
         "Embed every text again with the model, prefix and pooling that queries get, and keep ids and vectors in step."

@@ -16,7 +16,7 @@ from gougu.files import cells, choice, formats
 from gougu.files.contents import Hints
 from gougu.kernels.rows import Array, Ids, dense, working_type
 
-Line = tuple[list[Any], list[float]]  # one query's ids and scores
+Line = tuple[list[Any], list[Any]]  # one query's ids, and their scores or None
 _LONGEST_LINE = 100
 _LOG_COLUMNS = {
     "query": ("query", "query_id", "qid"),
@@ -30,6 +30,7 @@ class Answers:
     queries: Queries
     results: Results
     strangers: list[Any]  # ids that were returned, and that the source lacks
+    has_scores: bool
     meaning: str | None = None  # "similarity" or "distance", if a log's column says so
 
 
@@ -59,6 +60,10 @@ def _as_line(returned: Any) -> Line:
         returned = returned.ids, returned.distances
     if not hasattr(returned, "__len__") or isinstance(returned, dict | str):
         raise ValueError(f"search must return (ids, scores), not {type(returned).__name__}")
+    if len(returned) and isinstance(returned[0], dict):
+        if "id" not in returned[0]:
+            raise ValueError("search must return (ids, scores), or records with the keys 'id' and 'score'")
+        returned = [(each["id"], each.get("score", each.get("distance"))) for each in returned]
     is_pair = isinstance(returned, tuple | list) and len(returned) == 2 and np.ndim(returned[0]) > 0
     if is_pair and not (isinstance(returned, list) and isinstance(returned[0], tuple)):
         ids, scores = _flat(returned[0]), None if returned[1] is None else _flat(returned[1])
@@ -70,7 +75,7 @@ def _as_line(returned: Any) -> Line:
         raise ValueError("search must return ids first and then scores; FAISS returns them the other way round")
     if scores is not None and len(scores) != len(ids):
         raise ValueError(f"search returned {len(ids)} ids and {len(scores)} scores; return a score for each id")
-    return ids, [np.nan] * len(ids) if scores is None else [np.nan if each is None else float(each) for each in scores]
+    return ids, [None] * len(ids) if scores is None else scores
 
 
 def _gathered(source: Source, queries: Queries, lines: list[Line], k: int, meaning: str | None = None) -> Answers:
@@ -87,8 +92,10 @@ def _gathered(source: Source, queries: Queries, lines: list[Line], k: int, meani
     for at, own in enumerate(np.split(found, np.cumsum([len(line[:k]) for line, _ in lines])[:-1])):
         firsts = np.sort(np.unique(own, return_index=True)[1])
         kept = firsts[own[firsts] != NO_ROW]
-        results.rows[at, : len(kept)], results.scores[at, : len(kept)] = own[kept], np.array(lines[at][1])[kept]
-    return Answers(queries, results, strangers, meaning)
+        results.rows[at, : len(kept)], results.scores[at, : len(kept)] = own[kept], np.array(lines[at][1], float)[kept]
+    return Answers(
+        queries, results, strangers, any(each is not None for _, scores in lines for each in scores), meaning
+    )
 
 
 def ask(source: Source, search: Callable[[Array, int], Any], queries: Queries, k: int) -> Answers:
@@ -120,15 +127,12 @@ def _logged_lines(table: pl.DataFrame, hints: Hints) -> tuple[list[Any], list[Li
         table = table.explode(found["id"][0], *scored)
     for rank in choice.matching("rank", table.columns):
         table = table[np.argsort(cells.numbers(table[[rank]], hints.decimal).to_numpy()[:, 0], kind="stable")]
-    scores = cells.gaps_as_nan(table[scored[0]], False) if scored else pl.Series(np.full(len(table), np.nan))
-    columns = {
-        "query": table[found["query"][0]],
-        "id": table[found["id"][0]],
-        "score": cells.numbers(scores.to_frame("score"), hints.decimal)["score"],
-    }
+    lines = pl.DataFrame({role: table[found[role][0]] for role in ("query", "id")}).with_columns(score=None)
+    if scored:
+        scores = cells.gaps_as_nan(table[scored[0]], False).to_frame("score")
+        lines = lines.with_columns(cells.numbers(scores, hints.decimal)["score"])
     grouped = (
-        pl.DataFrame(columns)
-        .with_columns(pl.col(pl.String).str.strip_chars())
+        lines.with_columns(pl.col(pl.String).str.strip_chars())
         .group_by("query", maintain_order=True)
         .agg("id", "score")
     )

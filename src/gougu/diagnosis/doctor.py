@@ -9,7 +9,7 @@ import numpy as np
 from gougu.api.index_inputs import preprocesses
 from gougu.api.inputs import Input, require_count
 from gougu.api.space import AnyMetric, base_metric, fitted
-from gougu.backends.shards import Step
+from gougu.backends.blocks import Step
 from gougu.diagnosis import alike, answers, geometry, index, lengths, plots, rows
 from gougu.diagnosis.exam import Exam
 from gougu.diagnosis.model import intent_of
@@ -132,7 +132,7 @@ def _check_search(
         )
         exam.sampled.append(f"{len(found.queries):,} queries of the log were checked.")
     presumed = _pipeline(exam, found.queries, metric, found.results.rows.shape[1])
-    if callable(search) or (found.results.rows == presumed.own_rows[:, None]).any():  # a log may leave a row's self out
+    if (found.results.rows == presumed.own_rows[:, None]).any():  # "more like this" leaves the row itself out
         presumed = replace(presumed, own_rows=np.full(len(found.queries), NO_ROW))
     observed = index.as_observed(presumed, found.results, exam.is_metric_assumed)
     scaled = None

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import polars as pl
 
-from gougu.backends.shards import Step
+from gougu.backends.blocks import Step
 from gougu.diagnosis.model import Intent
 from gougu.diagnosis.pipeline import NO_ROW, Comparison, K, Results
 from gougu.diagnosis.queries import Queries
 from gougu.diagnosis.report import SEVERITIES, Example, Finding, Hit, Severity, percent
-from gougu.diagnosis.source import Source
+from gougu.diagnosis.source import Source, Texts
 from gougu.diagnosis.survey import Survey
 from gougu.kernels.rows import Array, Ids
 
@@ -35,7 +34,7 @@ class Exam:
     source: Source
     survey: Survey
     intent: Intent
-    texts: pl.Series | None
+    texts: Texts | None
     queries: Queries  # those of the pipeline that is being compared
     prepare: Step  # from the application's vectors to those that are measured
     is_metric_assumed: bool = False
@@ -65,24 +64,24 @@ class Exam:
 
         return sorted(self.findings, key=rank)
 
-    def _text(self, row: int) -> str | None:
-        text = None if self.texts is None else self.texts[row]
-        return text[:_LONGEST_TEXT] + "…" if text and len(text) > _LONGEST_TEXT else text
+    def _texts(self, rows: Ids) -> list[str | None]:
+        texts = self.texts.read(rows) if self.texts else [None] * len(rows)
+        return [text[:_LONGEST_TEXT] + "…" if text and len(text) > _LONGEST_TEXT else text for text in texts]
 
     def _hits(self, results: Results, query: int, is_shared: Array) -> list[Hit]:
         places = np.flatnonzero(results.rows[query] != NO_ROW)[:K]
         rows, scores = results.rows[query, places], results.scores[query, places]
-        lines = rows.tolist(), self.source.ids(rows).tolist(), scores.tolist(), is_shared[places].tolist()
+        lines = self.source.ids(rows).tolist(), self._texts(rows), scores.tolist(), is_shared[places].tolist()
         return [
-            Hit(id, self._text(row), None if np.isnan(score) else score, shared)
-            for row, id, score, shared in zip(*lines, strict=True)
+            Hit(id, text, None if np.isnan(score) else score, shared)
+            for id, text, score, shared in zip(*lines, strict=True)
         ]
 
     def _example(self, comparison: Comparison) -> Example:
         query, before, after = comparison.telling_query(), comparison.before, comparison.after
         name = str(self.queries.names[query])[:_LONGEST_TEXT]
         if self.queries.are_stored:
-            text = self._text(int(self.queries.places[query]))
+            [text] = self._texts(self.queries.places[[query]])
             name = f"row {name}" + (f", {text}" if text else "")
         was_returned = np.isin(after.rows[query], before.rows[query])
         return Example(

@@ -10,7 +10,7 @@ from gougu.diagnosis.exam import Exam
 from gougu.diagnosis.pipeline import NO_ROW, Comparison, Pipeline, Results, compare, disorder
 from gougu.diagnosis.report import Severity, percent
 from gougu.kernels.rows import Array
-from gougu.search.scorer import paired
+from gougu.search.scorer import norms, paired
 from gougu.search.unit import any_unit_rows
 from gougu.space.metrics import METRICS
 
@@ -30,7 +30,7 @@ def _truths(pipeline: Pipeline, rows: Array, is_scored: Array) -> formulas.Truth
     cosine, dot, euclidean, own = (
         paired(pipeline.queries, listed, each.formula, pairs) for each in (*_PRODUCTS, pipeline.metric)
     )
-    return formulas.Truths(1 - cosine, -dot, euclidean, own)
+    return formulas.Truths(1 - cosine, -dot, euclidean, own, norms(pipeline.queries)[asking])
 
 
 def as_observed(presumed: Pipeline, results: Results, is_assumed: bool) -> Pipeline:
@@ -169,6 +169,9 @@ def _judge_scores(
     """What the scores are, and what is wrong with that."""
     results, meaning = answers.results, answers.meaning
     is_scored, among = _candidates(exam, pipeline, results)
+    is_sound = (results.rows != NO_ROW) & (exam.survey.lengths[results.rows] > 0)
+    if answers.has_scores and (is_sound & ~is_scored).any():
+        return "not finite", "are NaN or infinite for rows that are sound"
     if is_scored.sum() < 3:
         exam.unchecked.append("The scores: the search gives too few, or none.")
         return "not given", None
@@ -177,7 +180,11 @@ def _judge_scores(
     if not fits:
         sound = [each for each in among if each.is_sound]
         is_near = formulas.misses(scores, sound).min() < 0.01 * np.abs(scores).mean()
-        if is_near or not _follows_truth(np.where(is_scored, results.scores, np.nan), distances):
+        if (
+            is_near
+            or exam.source.is_lossy
+            or not _follows_truth(np.where(is_scored, results.scores, np.nan), distances)
+        ):
             exam.unchecked.append("The scores' formula: they are approximate, as those from compressed vectors are.")
             return "approximate", None
         return "of no known formula", "follow no formula that a store documents"
@@ -223,4 +230,5 @@ def check_answers(
         )
         only_scores = replace(comparison, lost=unscored.misread, disordered=unscored.misread)
         exam.report("score-formula", "warning", exam.queries, message, fix, only_scores)
-    return {"recall": f"{recall:.3f} at k={pipeline.k}", "scores": formula}
+    among = ", among the decoded rows" * exam.source.is_lossy
+    return {"recall": f"{recall:.3f} at k={pipeline.k}{among}", "scores": formula}

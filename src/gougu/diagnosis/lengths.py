@@ -17,6 +17,7 @@ from gougu.space.metrics import METRICS
 
 _COSINE = METRICS["cosine"]
 _DOMINANT = 4  # times the size of the large columns among the rest
+_DECODING_NOISE = 0.12  # how much lengths that were equal vary after coarse compression
 _HARMFUL_DOMINANCE = 0.08  # of the top results
 
 
@@ -63,10 +64,15 @@ def check_columns(exam: Exam, pipeline: Pipeline) -> tuple[Pipeline, Survey]:
         "Give the columns one scale before indexing, as gougu.Space(metric, scale='zscore') does, "
         "or drop a column that is no feature."
     )
-    is_harmful = comparison.harm.membership >= _HARMFUL_DOMINANCE
+    # An exact search may still rank well. One in float32 cannot, once the other columns are lost in its rounding.
+    is_swamping = (
+        pipeline.metric.formula.family != "minkowski" and (sizes[dominant] ** 2).sum() > 0.999 * (sizes**2).sum()
+    )
+    message += " In float32, the other columns are mostly lost in rounding." * bool(is_swamping)
+    is_harmful = comparison.harm.membership >= _HARMFUL_DOMINANCE or is_swamping
     exam.report(
         "dominant-feature",
-        severity_of(comparison) if is_harmful else "info",
+        severity_of(comparison, "warning") if is_harmful else "info",
         intruders(comparison),
         message,
         fix,
@@ -119,6 +125,8 @@ def _check_spread(exam: Exam, pipeline: Pipeline, survey: Survey) -> Pipeline:
         f"{effect} over those that point the same way."
     )
     fix = exam.source.remedies.normalize
+    if survey.is_discrete and survey.looks_embedded:
+        fix = "If these are quantised embeddings, turn them back into floats before searching, or search under cosine."
     if not exam.intent.metric:
         fix += f" If length carries meaning here, name the model, or say trained_for='{pipeline.metric}'."
     elif not exam.is_metric_assumed:
@@ -131,6 +139,8 @@ def _check_spread(exam: Exam, pipeline: Pipeline, survey: Survey) -> Pipeline:
 
 def check_lengths_and_metric(exam: Exam, pipeline: Pipeline, survey: Survey) -> Pipeline:
     intent, metric, is_even = exam.intent, pipeline.metric, survey.is_even
+    if exam.source.is_lossy and np.log(survey.lengths[survey.sound]).std() < _DECODING_NOISE:
+        return pipeline
     wants_direction = intent.metric == _COSINE or (
         not intent.metric and (metric.name == "dot" or survey.looks_embedded)
     )

@@ -11,11 +11,13 @@ import polars as pl
 
 from gougu.api.index import Index
 from gougu.api.inputs import as_collection, as_unchecked_input
+from gougu.api.sharded import as_streamable, is_streamed
 from gougu.diagnosis.address import Address, parse
 from gougu.diagnosis.source import Source
 from gougu.diagnosis.stores import PACKAGES, Choice, own
 from gougu.files.contents import Hints
-from gougu.files.vectors import Vectors, read_named
+from gougu.files.streaming import read_as_needed
+from gougu.files.vectors import Vectors, by_name
 from gougu.storage.container import is_container
 
 _FAISS_SUFFIXES = ".faiss", ".index", ".faissindex"
@@ -56,6 +58,9 @@ def _naming_failures(address: Address) -> Iterator[None]:
 
 
 def _from_array(source: Any) -> Source:
+    if is_streamed(source):
+        shards = as_streamable("source", source).rows
+        return Source(f"{len(shards.shards):,} shards", Vectors(shards, pl.DataFrame(), ("vector",), None))
     given = as_unchecked_input("source", source)
     if given.is_single:
         as_collection("source", source)  # says what is wrong
@@ -65,7 +70,9 @@ def _from_array(source: Any) -> Source:
 
 
 @contextmanager
-def opened(source: Any, choice: Choice, hints: Hints) -> Iterator[Source]:
+def opened(
+    source: Any, choice: Choice, hints: Hints, resources: tuple[int | None, Any] = (None, None)
+) -> Iterator[Source]:
     if isinstance(source, tuple) and len(source) == 2 and _store_of(source[0]):
         source, choice = source[0], choice._replace(collection=source[1])
     if address := address_of(source):
@@ -86,4 +93,4 @@ def opened(source: Any, choice: Choice, hints: Hints) -> Iterator[Source]:
     elif is_container(path := Path(source)) or path.suffix == ".gougu":
         yield own.read(Index.open(path), str(path))
     else:
-        yield Source(str(path), read_named(path, choice.vector, choice.id, hints))
+        yield Source(str(path), read_as_needed(path, *by_name(choice.vector, choice.id, hints), *resources))

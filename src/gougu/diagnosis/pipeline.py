@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gougu.backends.nearest import nearest
-from gougu.backends.shards import Shards, Step
+from gougu.backends.blocks import Step
+from gougu.backends.nearest import Lines, nearest
+from gougu.backends.shards import Shards
 from gougu.diagnosis.report import Harm
 from gougu.kernels.rows import AnyRows, Array, Ids
 from gougu.search.scorer import paired
@@ -47,7 +48,13 @@ class Pipeline:
     @cached_property
     def found(self) -> Results:
         """With distances for scores."""
-        ids, distances = nearest(self.rows, self.queries, self.k + 1, self.metric.formula, self.eligible)
+        k, asked = min(self.k + 1, int(self.eligible.sum())), Shards.of(self.queries, self.rows.memory)
+        found = (
+            nearest(self.rows, asked, k, self.metric.formula, None, self.eligible)
+            if k
+            else [Lines.empty(len(asked), 0)]
+        )
+        ids, distances = (np.concatenate(each) for each in zip(*found, strict=True))
         is_own = ids == self.own_rows[:, None]
         order = np.argsort(is_own, axis=1, kind="stable")[:, : self.k]
         lines = np.where(is_own, NO_ROW, ids), np.where(is_own, np.nan, distances)

@@ -10,8 +10,8 @@ from gougu.kernels.rows import Ids
 from gougu.search import copies
 
 _MANY_COPIES = 0.045  # of the rows
+_A_FEW = 10
 _CROWD = 50  # copies of one row
-_VERIFIED_VALUES = 1 << 23
 _LONGEST_HALF, _LEAST_HALF_VALUE = 65504**0.5, 2.0**-12  # beyond these, squares overflow or vanish in float16
 _IN_FLOAT32 = "Normalise in float32, and cast afterwards, as `gougu fix` does."
 
@@ -87,7 +87,7 @@ def _copies(survey: Survey) -> tuple[Ids, Ids]:
     """Each row that repeats an earlier one, and the first of its kind."""
     members, leaders = (survey.sound[each] for each in copies.suspects(survey.fingerprints[survey.sound], 1))
     pairs = np.stack([members, leaders])[:, members != leaders]
-    size, verified = max(_VERIFIED_VALUES // survey.rows.dims, 1000), [pairs[:, :0]]
+    size, verified = survey.rows.block_rows(), [pairs[:, :0]]
     for start in range(0, pairs.shape[1], size):
         own = pairs[:, start : start + size]
         rows, places = survey.rows[own.ravel()], np.arange(own.size).reshape(2, -1)
@@ -105,7 +105,7 @@ def check_duplicates(exam: Exam, pipeline: Pipeline) -> Pipeline:
     comparison = compare(pipeline.results, repaired)
     is_crowded = counts.max() >= max(_CROWD, total / 1000)
     is_natural = exam.survey.is_discrete and exam.survey.rows.dims < 32  # a few small numbers are bound to repeat
-    matters = (is_crowded or len(surplus) >= _MANY_COPIES * total) and not is_natural
+    matters = (is_crowded or len(surplus) >= max(_MANY_COPIES * total, _A_FEW + 1)) and not is_natural
     commonest = exam.source.ids(rows[[counts.argmax()]])[0]
     message = (
         f"{exam.count(surplus)} the same as an earlier row, and copies take places in the results. "

@@ -18,6 +18,7 @@ class Truths(NamedTuple):
     dot: Array
     euclidean: Array
     own: Array  # the distance under the search's metric
+    query_length: Array
 
 
 class Candidate(NamedTuple):
@@ -42,7 +43,7 @@ ONE_MINUS_DOT = "1 - dot product"
 @np.errstate(all="ignore")
 def candidates(truths: Truths, metric: str) -> list[Candidate]:
     """Sound ones first. They are the values that stores document; the rest are seen in applications."""
-    cosine, dot, euclidean, own = truths
+    cosine, dot, euclidean, own, query_length = truths
     distances = [
         ("Euclidean distance", "euclidean", euclidean),
         ("squared Euclidean distance", "euclidean", euclidean**2),
@@ -62,6 +63,7 @@ def candidates(truths: Truths, metric: str) -> list[Candidate]:
     ]
     unsound = [
         (ONE_MINUS_DOT, "dot", 1 - dot),
+        ("the cosine times the length of a query that was not normalised", "cosine", cosine * query_length),
         ("sigmoid(dot product / 100)", "dot", 1 / (1 + np.exp(-dot / 100))),
         *((form.format(name), base, convert(d)) for form, convert in _UNSOUND.items() for name, base, d in distances),
     ]

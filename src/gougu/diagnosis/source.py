@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from gougu.api.inputs import as_unchecked_input
+from gougu.api.sharded import as_streamable, is_streamed
 from gougu.api.space import AnyMetric
+from gougu.backends.budget import budget
 from gougu.backends.shards import Shards
 from gougu.files import cells, choice
 from gougu.files.grid import unique
@@ -34,6 +36,11 @@ class Remedies:
         return self.change_metric.replace("{metric}", (self.metric_names or {}).get(metric, metric))
 
 
+class Texts(NamedTuple):
+    name: str
+    read: Callable[[Ids], list[str | None]]
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     name: str  # never with a password
@@ -48,22 +55,29 @@ class Source:
 
     @cached_property
     def rows(self) -> Shards:
-        return Shards.of(as_unchecked_input(self.name, self.contents.vectors).rows)
+        if is_streamed(vectors := self.contents.vectors):
+            return as_streamable(self.name, vectors).rows
+        return Shards.of(as_unchecked_input(self.name, vectors).rows, budget())
+
+    def _cells(self, name: str, rows: Ids) -> pl.Series:
+        return self.contents.labels(rows, [name]).to_series()
 
     def ids(self, rows: Ids) -> Array:
-        return rows if self.contents.id_name is None else self.contents.table[self.contents.id_name][rows].to_numpy()
+        return rows if self.contents.id_name is None else self._cells(self.contents.id_name, rows).to_numpy()
 
-    def texts(self, wanted: str | Sequence[str] | None) -> pl.Series | None:
+    def texts(self, wanted: str | Sequence[str] | None) -> Texts | None:
         """Those given, or the column named, or else the one that looks most like the rows' texts."""
         table = self.contents.columns
-        if isinstance(wanted, str):
-            return table[choice.one_column("text", wanted, table.columns)].cast(pl.String)
-        if wanted is not None:
-            if len(wanted) != len(self.contents):
-                raise ValueError(f"text has {len(wanted):,} entries for {len(self.contents):,} rows; give one for each")
-            return pl.Series("text", list(wanted), pl.String)
+        if not isinstance(wanted, str | None):
+            if len(wanted) != len(self.rows):
+                raise ValueError(f"text has {len(wanted):,} entries for {len(self.rows):,} rows; give one for each")
+            given = pl.Series(list(wanted), dtype=pl.String)
+            return Texts("text", lambda rows: given[rows].to_list())
         columns = [each for each in table if each.dtype == pl.String and each.null_count() < len(each)]
-        return max(columns, key=_likeness_to_texts, default=None)
+        if not (wanted or columns):
+            return None
+        name = choice.one_column("text", wanted, table.columns) if wanted else max(columns, key=_likeness_to_texts).name
+        return Texts(name, lambda rows: self._cells(name, rows).cast(pl.String).to_list())
 
 
 def _likeness_to_texts(column: pl.Series) -> tuple[bool, Any]:
@@ -99,8 +113,8 @@ def _block(page: Page, dims: int, dtype: Any) -> Array:
     return block
 
 
-def collected(pages: Iterable[Page], dtype: Any = np.float32) -> Vectors:
-    """A missing vector becomes NaN."""
+def collected(pages: Iterable[Page], dtype: Any = np.float32, own_names: tuple[str, str] = ("id", "vector")) -> Vectors:
+    """A missing vector becomes NaN. `own_names` are for the ids and the vectors."""
     ids: list[Any] = []
     records: list[Mapping[str, Any]] = []
     blocks, waiting, dims = [], [], 0
@@ -114,7 +128,7 @@ def collected(pages: Iterable[Page], dtype: Any = np.float32) -> Vectors:
     if not dims:
         raise ValueError("it holds no vectors")
     fields = list(dict.fromkeys(name for record in records for name in record))
-    id_name, vector_name, *names = unique(["id", "vector", *fields])
+    id_name, vector_name, *names = unique([*own_names, *fields])
     own_ids = ids if len(set(map(type, ids))) == 1 else list(map(str, ids))
     columns = [_column(name, [each.get(field) for each in records]) for name, field in zip(names, fields, strict=True)]
     return Vectors(cells.joined(blocks), pl.DataFrame([_column(id_name, own_ids), *columns]), (vector_name,), id_name)

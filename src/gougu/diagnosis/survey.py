@@ -17,7 +17,7 @@ _SAMPLED_ROWS, _SAMPLED_VALUES = 2000, 1 << 21
 _FEWEST_EMBEDDING_DIMS = 32
 
 
-def _measured(rows: AnyRows, start: int) -> tuple[Array, Array]:
+def _measured(rows: AnyRows) -> tuple[Array, Array]:
     return norms(rows, strict=False), copies.fingerprints(rows, strict=False)
 
 
@@ -47,7 +47,9 @@ class Survey:
 
     @staticmethod
     def of(rows: Shards) -> "Survey":
-        lengths, fingerprints = (np.concatenate(each) for each in zip(*rows.each(_measured), strict=True))
+        lengths, fingerprints = (
+            np.concatenate(each) for each in zip(*(own for _, own in rows.each(_measured)), strict=True)
+        )
         return Survey(rows if np.isfinite(lengths).all() else rows.then(finite_or_zero), lengths, fingerprints)
 
     @cached_property

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -23,22 +23,43 @@ _TENSOR_TYPES = {"BF16": "<u2", "BOOL": "?"} | {
 _LONGEST_HEADER = 100_000_000  # as in the safetensors specification
 
 
-def _only(array: Any) -> Contents:
-    return Contents(arrays={"vector": lambda: array})
+_ALL = slice(None)
+
+
+def _only(load: Callable[[slice], Any], height: int) -> Contents:
+    return Contents(arrays={"vector": lambda rows=_ALL: load(rows)}, heights={"vector": height})
+
+
+def _mapped(path: Path, offset: int, dtype: Any, shape: tuple[int, ...], rows: slice) -> Array:
+    """Only these rows are mapped, and their pages go with the array."""
+    start, stop, _ = rows.indices(shape[0])
+    row_bytes = math.prod(shape[1:]) * np.dtype(dtype).itemsize
+    own = max(stop - start, 0), *shape[1:]
+    return np.memmap(path, dtype, "r", offset + start * row_bytes, own) if math.prod(own) else np.empty(own, dtype)
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    is_first_version = np.lib.format.read_magic(file)[0] == 1
+    return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)
 
 
 def npy(path: Path) -> Contents:
     try:
-        return _only(np.lib.format.open_memmap(path, mode="r"))
+        with path.open("rb") as file:
+            (shape, is_by_column, dtype), offset = _header(file), file.tell()
+        if dtype.hasobject or offset + math.prod(shape) * dtype.itemsize > path.stat().st_size:
+            raise ValueError("it holds Python objects" if dtype.hasobject else "it is cut off")
     except ValueError as error:
         raise ValueError(f"it is not a whole .npy file of numbers ({error}); write it with np.save") from None
+    if len(shape) == 2 and not is_by_column:
+        return _only(partial(_mapped, path, offset, dtype, shape), shape[0])
+    whole = np.lib.format.open_memmap(path, mode="r")
+    return _only(lambda rows: whole[rows] if len(shape) == 2 else whole, shape[0] if len(shape) == 2 else 1)
 
 
 def _declared(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
     with archive.open(member) as file:
-        is_first_version = np.lib.format.read_magic(file)[0] == 1
-        read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read(file)
+        shape, _, dtype = _header(file)
     if dtype.hasobject:
         raise ValueError(f"{member} holds Python objects, which are never unpickled; save numbers and strings only")
     if math.prod(shape) * dtype.itemsize > archive.getinfo(member).file_size:
@@ -52,9 +73,9 @@ def npz(path: Path) -> Contents:
         require_room(sum(member.file_size for member in archive.infolist()))
         shapes = {name.removesuffix(".npy"): _declared(archive, name)[0] for name in archive.namelist()}
 
-    def load(name: str) -> Array:
+    def load(name: str, rows: slice = _ALL) -> Array:
         with np.load(path) as arrays:
-            return arrays[name]
+            return arrays[name][rows]
 
     if {"format", "shape", "data"} <= shapes.keys():
         from scipy.sparse import load_npz
@@ -63,18 +84,22 @@ def npz(path: Path) -> Contents:
         matrix: Any = load_npz(path)
         if hasattr(matrix, "check_format"):  # SciPy's own conversions trust the indices
             matrix.check_format()
-        return _only(matrix.tocsr())
+        return _only(lambda rows: matrix.tocsr(), matrix.shape[0])
     return _named_arrays(shapes, load)
 
 
-def _named_arrays(shapes: dict[str, tuple[int, ...]], load: Callable[[str], Array]) -> Contents:
+def _named_arrays(shapes: dict[str, tuple[int, ...]], load: Callable[..., Array]) -> Contents:
     """The 2-D arrays may be vectors. If they are all of one length, the 1-D arrays of that length are columns."""
     tables = {name: shape[0] for name, shape in shapes.items() if len(shape) == 2}
     lines = {name: load(name) for name, shape in shapes.items() if len(shape) == 1 and {*shape} == {*tables.values()}}
     columns = {
         name: np.char.decode(line.astype("S")) if line.dtype.kind in "SO" else line for name, line in lines.items()
     }
-    return Contents(pl.DataFrame(columns), {name: partial(load, name) for name in tables})
+    arrays, others = (
+        {name: partial(load, name) for name in tables},
+        [name for name in shapes if name not in {*tables, *lines}],
+    )
+    return Contents(pl.DataFrame(columns), arrays, tables, unread=others)
 
 
 def safetensors(path: Path) -> Contents:
@@ -86,18 +111,20 @@ def safetensors(path: Path) -> Contents:
             raise ValueError(f"it declares a header of {length:,} bytes, and is {size:,} bytes long")
         header = json.loads(file.read(length))
 
-    def load(name: str) -> Array:
+    def load(name: str, rows: slice = _ALL) -> Array:
         kind, shape, (start, stop) = (header[name][key] for key in ("dtype", "shape", "data_offsets"))
         if kind not in _TENSOR_TYPES:
             raise ValueError(f"{name} is of type {kind}; save it as BF16, F16 or F32")
         dtype = np.dtype(_TENSOR_TYPES[kind])
         if not 0 <= start <= stop <= size - 8 - length or math.prod(shape) * dtype.itemsize != stop - start:
             raise ValueError(f"{name} declares the shape {shape}, which the file does not hold; it may be cut off")
-        array = np.memmap(path, dtype, "r", 8 + length + start, tuple(shape))
+        array = _mapped(path, 8 + length + start, dtype, tuple(shape), rows)
         return np.left_shift(array, 16, dtype=np.uint32).view(np.float32) if kind == "BF16" else array
 
     names = [name for name, entry in header.items() if name != "__metadata__" and len(entry["shape"]) == 2]
-    return Contents(arrays={name: partial(load, name) for name in names})
+    heights = {name: header[name]["shape"][0] for name in names}
+    others = [name for name in header if name not in (*names, "__metadata__")]
+    return Contents(arrays={name: partial(load, name) for name in names}, heights=heights, unread=others)
 
 
 def vecs(dtype: str, path: Path) -> Contents:
@@ -110,23 +137,27 @@ def vecs(dtype: str, path: Path) -> Contents:
         raise ValueError(
             f"its {size:,} bytes are not whole rows of {dims:,} values; it is cut off, or in another format"
         )
-    raw = np.memmap(path, np.uint8, "r", shape=(size // row_bytes, row_bytes))
-    lengths = raw[:, :4].view("<i4")[:, 0]
-    for row in np.flatnonzero(lengths != dims)[:1]:
-        raise ValueError(f"row {row} declares {lengths[row]:,} values, but row 0 has {dims:,}")
-    return _only(raw[:, 4:].view(dtype))
+
+    def load(rows: slice) -> Array:
+        raw = _mapped(path, 0, np.uint8, (size // row_bytes, row_bytes), rows)
+        lengths = raw[:, :4].view("<i4")[:, 0]
+        for row in np.flatnonzero(lengths != dims)[:1]:
+            raise ValueError(f"row {(rows.start or 0) + row} declares {lengths[row]:,} values, but row 0 has {dims:,}")
+        return raw[:, 4:].view(dtype)
+
+    return _only(load, size // row_bytes)
 
 
 def hdf5(path: Path) -> Contents:
     import h5py
 
-    def load(name: str) -> Array:
+    def load(name: str, rows: slice = _ALL) -> Array:
         with h5py.File(path, "r") as file:
             dataset = file[name]
             if dataset.external or dataset.is_virtual:
                 raise ValueError(f"{name} is kept in other files, which are not followed")
-            require_room(float(dataset.size) * dataset.dtype.itemsize)
-            return dataset[()]
+            require_room(float(len(range(len(dataset))[rows])) * math.prod(dataset.shape[1:]) * dataset.dtype.itemsize)
+            return dataset[rows]
 
     shapes: dict[str, tuple[int, ...]] = {}
     with h5py.File(path, "r") as file:  # visiting follows no link to another file
@@ -137,12 +168,13 @@ def hdf5(path: Path) -> Contents:
 def parquet(path: Path) -> Contents:
     source = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
     require_room(source.select(pl.len()).collect().item() * 4.0)
-    table = source.collect()
+    return Contents(source.collect(), index_names=parquet_index_names(path))
+
+
+def parquet_index_names(path: Path) -> list[str]:
     with path.open("rb") as file:
         saved_by_pandas = json.loads(pl.read_parquet_metadata(file).get("pandas", "{}"))
-    return Contents(
-        table, index_names=[name for name in saved_by_pandas.get("index_columns", []) if isinstance(name, str)]
-    )
+    return [name for name in saved_by_pandas.get("index_columns", []) if isinstance(name, str)]
 
 
 def arrow(path: Path) -> Contents:

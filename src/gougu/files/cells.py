@@ -87,7 +87,7 @@ def _decimal_mark(texts: pl.DataFrame) -> Decimal:
     return "," if says_comma > says_point else "."
 
 
-def numbers(columns: pl.DataFrame, decimal: Decimal | None) -> pl.DataFrame:
+def numbers(columns: pl.DataFrame, decimal: Decimal | None, first_row: int = 0) -> pl.DataFrame:
     """The columns, with text read as float64."""
     parsed = columns.with_columns(pl.col(pl.String).cast(pl.Float64, strict=False))
     has_faults = any(column.has_nulls() for column in parsed)
@@ -108,7 +108,9 @@ def numbers(columns: pl.DataFrame, decimal: Decimal | None) -> pl.DataFrame:
     faults = [(column.is_null().arg_true()[0], column.name) for column in parsed if column.has_nulls()]
     if faults:
         row, name = min(faults, key=lambda fault: fault[0])
-        raise ValueError(f"row {row} holds {_shown(columns[name][row])} in column {name!r}, where a number belongs")
+        raise ValueError(
+            f"row {first_row + row} holds {_shown(columns[name][row])} in column {name!r}, where a number belongs"
+        )
     return parsed
 
 
@@ -167,17 +169,17 @@ def gaps_as_nan(column: pl.Series, holds_whole_vectors: bool) -> pl.Series:
     return pl.select(pl.when(is_gap).then(pl.lit(missing).first()).otherwise(lists)).to_series().alias(column.name)
 
 
-def vectors(column: pl.Series) -> Array:
+def vectors(column: pl.Series, first_row: int = 0, dims: int = 0) -> Array:
     """From a column with a whole vector in each cell."""
     if isinstance(column.dtype, pl.List) and column.dtype.inner == pl.String:
         column = column.cast(pl.List(pl.Float64), strict=False)
-    first = _parsed(column[:1], 0) if column.dtype == pl.String else column[:1]
-    dims = 0 if first[0] is None else len(first[0])
+    first = _parsed(column[:1], first_row) if column.dtype == pl.String else column[:1]
+    dims = dims or (0 if first[0] is None else len(first[0]))
     # Numbers are taken in the chunks that Polars read them in, which copies nothing. Text is parsed in slices.
     step = _CELLS_AT_ONCE // max(dims, 1) + 1
     is_text = column.dtype == pl.String
     chunks = [column.slice(start, step) for start in range(0, len(column), step)] if is_text else column.get_chunks()
-    starts = np.cumsum([0, *map(len, chunks)]).tolist()
+    starts = np.cumsum([first_row, *map(len, chunks)]).tolist()
     blocks = [
         _stacked(_parsed(chunk, start) if is_text else chunk, dims, start, chunk)
         for chunk, start in zip(chunks, starts, strict=False)
@@ -203,6 +205,10 @@ def retyped(column: pl.Series) -> pl.Series:
         if typed.null_count() < len(column) and typed.cast(pl.String).equals(column) and typed.is_finite().all():
             return typed
     return column
+
+
+def all_retyped(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(retyped(column) for column in table if column.dtype == pl.String)
 
 
 def whole_if_possible(column: pl.Series) -> pl.Series:

@@ -20,7 +20,11 @@ RATING_ROLES = {
 @dataclass
 class Contents:
     table: pl.DataFrame = field(default_factory=pl.DataFrame)
-    arrays: dict[str, Any] = field(default_factory=dict)  # by name; each gives its array when it is called
+    arrays: dict[str, Any] = field(
+        default_factory=dict
+    )  # by name; each gives its array, or a slice of it, when it is called
+    heights: dict[str, int] = field(default_factory=dict)  # of the arrays that can be read in part
+    unread: list[str] = field(default_factory=list)  # arrays that are neither rows nor columns
     is_text: bool = False  # the table's cells are all strings, of which some may spell numbers
     has_header: bool = True
     index_names: list[str] = field(default_factory=list)  # columns that the file itself marks as labels
@@ -36,6 +40,8 @@ class Hints:
     text: str | None = None
     is_queries: bool = False  # so a 1-D array is one vector
     allows_gaps: bool = False  # so a missing number or vector is NaN
+    first_row: int = 0  # for messages, where a file or a window is one of many
+    widths: Sequence[int] = ()  # of the vectors' columns, if earlier rows have settled them
     is_ratings: bool = False  # so any name will do for a text file, and numbers are never names
 
     def __post_init__(self) -> None:

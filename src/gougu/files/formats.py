@@ -26,6 +26,7 @@ _BINARY: dict[str, Callable[[Path], Contents]] = {
     **dict.fromkeys([".parquet", ".pq"], binary.parquet),
     **dict.fromkeys([".arrow", ".feather", ".ipc"], binary.arrow),
 }
+MAPPED = ".npy", ".safetensors", ".fvecs", ".bvecs", ".ivecs", ".hdf5", ".h5"  # any rows of these can be read alone
 _TEXTUAL: dict[str, Callable[[Path, Hints], Contents]] = {
     ".xlsx": textual.sheet,
     **dict.fromkeys([".csv", ".tsv"], textual.delimited),
@@ -54,7 +55,6 @@ def _with_hints(read: Callable[[Path, Hints], Contents], hints: Hints, path: Pat
 
 @contextmanager
 def opened(path: Path, hints: Hints) -> Iterator[Contents]:
-    """Whatever goes wrong within becomes a ValueError that names the file."""
     is_compressed = path.suffix.lower() == ".gz"
     extension = (path.with_suffix("") if is_compressed else path).suffix.lower()
     readers = _BINARY | {name: partial(_with_hints, read, hints) for name, read in _TEXTUAL.items()}
@@ -66,7 +66,7 @@ def opened(path: Path, hints: Hints) -> Iterator[Contents]:
         readers[extension] = partial(_with_hints, textual.ratings, hints)
     if extension not in readers:
         raise ValueError(f"cannot tell the format of {path} from its name; gougu reads {', '.join(readers)}, and .gz")
-    try:
+    with naming_faults(path, extension):
         if not is_compressed:
             yield readers[extension](path)
             return
@@ -75,9 +75,18 @@ def opened(path: Path, hints: Hints) -> Iterator[Contents]:
             with gzip.open(path) as source, plain.open("wb") as target:
                 shutil.copyfileobj(source, target)
             yield readers[extension](plain)
+
+
+@contextmanager
+def naming_faults(path: Path, extension: str = "") -> Iterator[None]:
+    """Whatever goes wrong within becomes a ValueError that names the file."""
+    try:
+        yield
     except (PermissionError, MemoryError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # each parser has its own, for a damaged file
         cause = str(error).strip().partition("\n")[0]
-        message = cause if type(error) is ValueError else f"it is damaged, or not a {extension} file ({cause})"
+        message = (
+            cause if type(error) is ValueError else f"it is damaged, or not a {extension or path.suffix} file ({cause})"
+        )
         raise ValueError(f"{path}: {message}") from error

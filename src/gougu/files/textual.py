@@ -197,4 +197,6 @@ def spaced(path: Path, hints: Hints) -> Contents:
         for row in misfit.arg_true()[:1]:
             raise ValueError(f"row {start + row} has {len(fields[row]) - has_words} values, but row 0 has {dims}")
         words.append(word.list.join(" "))
-    return Contents(pl.DataFrame({"id": pl.concat(words)} if has_words else {}), {"vector": lambda: vectors})
+    return Contents(
+        pl.DataFrame({"id": pl.concat(words)} if has_words else {}), {"vector": lambda rows=slice(None): vectors[rows]}
+    )

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import polars as pl
 
 from gougu.files import cells, choice, formats
 from gougu.files.contents import Contents, Hints
-from gougu.kernels.rows import Array
+from gougu.kernels.rows import Array, Ids
 
 logger = logging.getLogger("gougu.files")
 
@@ -29,6 +29,7 @@ class Vectors:
     vector_names: tuple[str, ...]  # where the vectors came from
     id_name: str | None
     widths: tuple[int, ...] = ()  # how many dimensions each of `vector_names` gave
+    unread: tuple[str, ...] = ()  # the file's other arrays
 
     def __len__(self) -> int:
         return len(self.table) if self.vectors is None else int(self.vectors.shape[0])
@@ -36,13 +37,25 @@ class Vectors:
     @property
     def ids(self) -> Array:
         """The id column, or else the row numbers."""
-        return np.arange(len(self)) if self.id_name is None else self.table[self.id_name].to_numpy()
+        return (
+            np.arange(len(self))
+            if self.id_name is None
+            else self.labels(np.arange(len(self)), [self.id_name])[self.id_name].to_numpy()
+        )
 
     @property
     def columns(self) -> pl.DataFrame:
         """The columns other than the ids and the vectors."""
         taken = {self.id_name, *self.vector_names}
         return self.table[:, [at for at, name in enumerate(self.table.columns) if name not in taken]]
+
+    def labels(self, rows: Ids, names: Sequence[str]) -> pl.DataFrame:
+        """These rows of some columns."""
+        return pl.DataFrame([self.table[name].gather(rows) for name in names])
+
+    def pieces(self) -> Iterator[tuple[int, "Vectors"]]:
+        """The rows in parts that fit in memory, each with the number of its first row."""
+        yield 0, self
 
 
 # Given a file's contents, returns the names of its vectors and of its ids.
@@ -63,20 +76,24 @@ def read_vectors(
     is a choice. `id` names the ids, if they are not in a column called "id". `decimal` ("." or ",") and `header`
     are for a text file that could be read either way. docs/files.md lists the formats.
     """
-    return read_named(Path(path), vector, id, Hints(decimal, header))
+    return read(Path(path), *by_name(vector, id, Hints(decimal, header)))
 
 
-def read_named(path: Path, vector: str | Sequence[str] | None, id: str | None, hints: Hints) -> Vectors:
+def by_name(vector: str | Sequence[str] | None, id: str | None, hints: Hints) -> tuple[Chooser, Hints]:
     def choose(contents: Contents) -> tuple[list[str], str | None]:
         id_name = choice.id_column(contents, id)
         is_benchmark = vector is None and {"train", "test"} <= contents.arrays.keys()
         return choice.vector_columns(contents, "train" if is_benchmark else vector, id_name), id_name
 
     expected = re.split("[,:]", vector) if isinstance(vector, str) else vector or []
-    return read(path, choose, replace(hints, names=[id, *expected]))
+    return choose, replace(hints, names=[id, *expected])
 
 
 def read_queries(path: Path, data: Vectors, hints: Hints) -> Vectors:
+    return read(path, *as_queries_for(data, hints))
+
+
+def as_queries_for(data: Vectors, hints: Hints) -> tuple[Chooser, Hints]:
     """Queries are read from the same columns as the data, if they have them."""
 
     def choose(contents: Contents) -> tuple[list[str], str | None]:
@@ -87,7 +104,7 @@ def read_queries(path: Path, data: Vectors, hints: Hints) -> Vectors:
             return choice.vector_columns(contents, None, id_name), id_name
         return choice.vector_columns(contents, data.vector_names, id_name), id_name
 
-    return read(path, choose, replace(hints, is_queries=True))
+    return choose, replace(hints, is_queries=True)
 
 
 def read_texts(
@@ -132,24 +149,29 @@ def read(pattern: Path, choose: Chooser, hints: Hints) -> Vectors:
             if len(paths) > 1 and contents.table.width and contents.table.is_empty():
                 continue
             # The first shard's choice holds for all, so that no shard's columns come in another order.
-            chosen = _as_before(contents, parts[0]) if parts else choose(contents)
-            parts.append(_take(contents, *chosen, hints))
-            _check_fits(parts[-1], parts[0])
+            chosen = as_before(contents, parts[0]) if parts else choose(contents)
+            parts.append(take(contents, *chosen, replace(hints, first_row=sum(map(len, parts)))))
+            check_fits(parts[-1], parts[0])
             is_text |= contents.is_text
-            if len(parts) == 1 and len(chosen[0]) > 1:
-                header = "" if contents.has_header else "it has no header; "
-                logger.info("%s: %sthe vectors are the columns %s", path, header, choice.listed(chosen[0]))
+            if len(parts) == 1:
+                say_what_was_chosen(path, contents, chosen[0])
     if not parts:
         raise ValueError(f"the files that match {pattern} have no rows")
     return _joined(parts, is_text)
 
 
-def _as_before(contents: Contents, first: Vectors) -> tuple[list[str], str | None]:
+def say_what_was_chosen(path: Path, contents: Contents, names: list[str]) -> None:
+    if len(names) > 1:
+        header = "" if contents.has_header else "it has no header; "
+        logger.info("%s: %sthe vectors are the columns %s", path, header, choice.listed(names))
+
+
+def as_before(contents: Contents, first: Vectors) -> tuple[list[str], str | None]:
     id_name = first.id_name and choice.id_column(contents, first.id_name)
     return choice.vector_columns(contents, first.vector_names, id_name) if first.vector_names else [], id_name
 
 
-def _take(contents: Contents, names: list[str], id_name: str | None, hints: Hints) -> Vectors:
+def take(contents: Contents, names: list[str], id_name: str | None, hints: Hints) -> Vectors:
     table = contents.table
     if id_name and contents.is_text:
         table = table.with_columns(table[id_name].str.strip_chars())
@@ -160,7 +182,8 @@ def _take(contents: Contents, names: list[str], id_name: str | None, hints: Hint
         if vectors.ndim not in (2, 2 - hints.is_queries) or vectors.dtype.kind not in "biuf":
             raise ValueError(f"it holds {vectors.dtype} of shape {vectors.shape}, where rows of real numbers belong")
         vectors = vectors.reshape(1, -1) if vectors.ndim == 1 else vectors
-        return Vectors(vectors, table, tuple(names), id_name, vectors.shape[1:])
+        others = *(name for name in contents.arrays if name not in names), *contents.unread
+        return Vectors(vectors, table, tuple(names), id_name, vectors.shape[1:], others)
     if table.is_empty():
         raise ValueError("it has no rows")
     if not names:
@@ -177,11 +200,17 @@ def _from_columns(table: pl.DataFrame, names: list[str], id_name: str | None, is
     for column in single:
         if column.dtype != pl.String and not cells.holds_numbers(column, False):
             raise ValueError(f"column {column.name!r} holds {column.dtype}, where numbers or vectors belong")
-    numbers = cells.numbers(pl.DataFrame(single), hints.decimal) if single else pl.DataFrame()
+    numbers = cells.numbers(pl.DataFrame(single), hints.decimal, hints.first_row) if single else pl.DataFrame()
     numbers = numbers.with_columns(pl.selectors.decimal().cast(pl.Float64))
     _refuse_totals(table, numbers)
     if whole:
-        blocks = [cells.vectors(own[name]) if name in whole else numbers[name].to_numpy()[:, None] for name in names]
+        known = dict(zip(names, hints.widths, strict=False))
+        blocks = [
+            cells.vectors(own[name], hints.first_row, known.get(name, 0))
+            if name in whole
+            else numbers[name].to_numpy()[:, None]
+            for name in names
+        ]
         vectors, widths = np.hstack(blocks) if blocks[1:] else blocks[0], [block.shape[1] for block in blocks]
     else:
         vectors, widths = numbers.to_numpy(order="c"), [1] * len(names)
@@ -198,25 +227,33 @@ def _refuse_totals(table: pl.DataFrame, numbers: pl.DataFrame) -> None:
             raise ValueError(f"row {len(table) - 1} holds the totals of the rows above it; delete that row")
 
 
-def _check_fits(part: Vectors, first: Vectors) -> None:
+def check_fits(part: Vectors, first: Vectors) -> None:
     if part.vectors is not None and part.vectors.shape[1] != first.vectors.shape[1]:
         raise ValueError(f"it has {part.vectors.shape[1]} dimensions, but the first shard has {first.vectors.shape[1]}")
     if set(part.table.columns) != set(first.table.columns):
         raise ValueError(f"its columns are {choice.listed(part.table.columns)}, unlike the first shard's")
 
 
-def _joined(parts: list[Vectors], is_text: bool) -> Vectors:
-    first, blocks = parts[0], [part.vectors for part in parts]
+def common_schema(schemas: list[pl.Schema], vector_names: Sequence[str]) -> pl.Schema:
+    """Types that hold every shard's columns. A label that is whole in one shard and not in another is text."""
+    names = list(schemas[0])
+    schema = _stacked([pl.DataFrame(schema=each) for each in schemas], names).schema
+    mixed = [name for name in names if schema[name].is_float() and any(each[name].is_integer() for each in schemas)]
+    return pl.Schema({**schema, **{name: pl.String() for name in mixed if name not in vector_names}})
+
+
+def _stacked(tables: list[pl.DataFrame], names: list[str]) -> pl.DataFrame:
     try:
-        table = (
-            pl.concat([part.table[:, first.table.columns] for part in parts], how="vertical_relaxed")
-            if first.table.width
-            else first.table
-        )
+        return pl.concat([table[:, names] for table in tables], how="vertical_relaxed") if names else tables[0]
     except pl.exceptions.PolarsError as error:
         raise ValueError(f"the shards' columns are of different types ({error})") from None
+
+
+def _joined(parts: list[Vectors], is_text: bool) -> Vectors:
+    first, blocks = parts[0], [part.vectors for part in parts]
+    table = _stacked([part.table for part in parts], first.table.columns)
     if is_text:
-        table = table.with_columns(cells.retyped(column) for column in table if column.dtype == pl.String)
+        table = cells.all_retyped(table)
     if len(parts) == 1 or first.vectors is None:
         vectors = first.vectors
     elif all(isinstance(block, np.ndarray) for block in blocks):

@@ -41,6 +41,12 @@ class Sparse:
         rows = SparseRows(*(np.require(array, kind, ["C", "A", "W"]) for array, kind in arrays))
         return Sparse(rows, matrix.shape[matrix.format == "csr"])
 
+    @staticmethod
+    def stacked(parts: Sequence["Sparse"]) -> "Sparse":
+        lengths, columns, values = zip(*((np.diff(part.rows.starts), *part.rows[1:]) for part in parts), strict=True)
+        starts = np.append(0, np.cumsum(np.concatenate(lengths)))
+        return Sparse(SparseRows(starts, np.concatenate(columns), np.concatenate(values)), parts[0].dims)
+
     def to_scipy(self) -> "csr_array[Any]":
         from scipy.sparse import csr_array
 

@@ -88,7 +88,7 @@ class Flat(Kind):
         assert lists
         found, panels, packed = Found.blank(count, k), lists.panels(), lists.pack_queries(queries)
         room, scorer = nearest.waiting_room(rows, k), scorer_for(queries, rows, self._formula)
-        collector = nearest.collector_for(range(count), lists.geometry.keys, found.distances, found.slots, room)
+        collector = nearest.collector_for(0, lists.geometry.keys, found.distances, found.slots, room)
         # Threads share out the queries too, if that leaves each enough to hide the reading.
         shares, total = np.array_split(np.arange(count), min(pool.thread_count(), count // 48 + 1)), len(panels.slots)
         size = pool.step_size(total * len(shares), len(shares[0]) * lists.cost(rows.shape[1], WIDTH, len(shares[0])))
@@ -108,7 +108,7 @@ class Flat(Kind):
             return []
         packed, scorer = lists.pack_queries(queries), scorer_for(queries, rows, self._formula)._replace(tally=tally)
         room, panels = nearest.waiting_room(rows, request.k), lists.panels()
-        collector = nearest.collector_for(range(1), lists.geometry.keys, found.distances, found.slots, room)
+        collector = nearest.collector_for(0, lists.geometry.keys, found.distances, found.slots, room)
         scan = bound(_scan, panels, 0, len(panels.slots), packed.ids, lists.sifter(request, packed), collector, scorer)
         return [
             lists.repacking(queries, packed),

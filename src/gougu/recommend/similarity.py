@@ -108,13 +108,14 @@ class Table(NamedTuple):
         return True
 
 
-def best(scan: PostingScan, k: int, floor: float = 0.0) -> tuple[Ids, Array]:
+def best(scan: PostingScan, k: int, floor: float = 0.0, only: range | None = None) -> tuple[Ids, Array]:
     """For each query, the k rows of the highest score above the floor, best first. A short line ends with -1."""
-    ids, distances = np.full((scan.query_count, k), -1), np.full((scan.query_count, k), -floor)
+    part = only or range(scan.query_count)
+    ids, distances = np.full((len(part), k), -1), np.full((len(part), k), -floor)
     if ids.size:
-        collector = nearest.collector_for(range(len(ids)), scan.keys, distances, ids, 0)
+        collector = nearest.collector_for(part.start, scan.keys, distances, ids, 0)
         collector.cutoffs[:] = -floor
-        scan.run(lambda: nullcontext(collector), k=k)
+        scan.run(lambda: nullcontext(collector), part, k=k)
         nearest.finish(collector, scan.scorer, 0)
     return ids, np.subtract(0, distances, out=distances)
 
@@ -172,13 +173,12 @@ class Comparison:
 
         return PostingScan.among_met(columns, asked, sums_for, skip_diagonal=queries is None)
 
-    def neighbours(self, k: int, queries: Sparse | None = None) -> Sparse:
-        """For each row or query, its k most similar rows, among those whose similarity is above 0."""
+    def neighbours(self, k: int, queries: Sparse | None = None, only: range | None = None) -> Sparse:
+        """For each row or query, or `only` some, its k most similar rows among those whose similarity is above 0."""
         k = min(k, len(self.rows) - (queries is None))
         is_plain_cosine = SIMILARITIES[self.similarity][0] == _COSINE and self.missing == "zero"
         if k and queries is None and is_plain_cosine and self.min_overlap == 1 and not self.shrinkage:
-            ids, distances = nearest.nearest(
-                self.rows, None, k, Formula("cosine"), None
-            )  # whose bounds rule most rows out
+            # The search's own bounds rule most rows out.
+            ids, distances = nearest.nearest(self.rows, None, k, Formula("cosine"), None, only=only)
             return as_sparse(ids, np.subtract(1, distances, out=distances), len(self.rows))
-        return as_sparse(*best(self.scan(queries), k), len(self.rows))
+        return as_sparse(*best(self.scan(queries), k, only=only), len(self.rows))

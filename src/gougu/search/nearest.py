@@ -143,6 +143,40 @@ def clear(nearest: Nearest) -> None:
             nearest.counts[slot, at] = 0
 
 
+@kernel
+def _start_within(nearest: Nearest, limits: Array) -> None:
+    for slot in range(len(limits)):
+        nearest.cutoffs[slot] = nearest.keys.key_above(limits[slot])
+        for at in range(nearest.ids.shape[1]):
+            nearest.distances[slot, at] = limits[slot]
+
+
+@kernel
+def _merge(ids: Ids, distances: Array, lines: Ids, new_ids: Ids, new_distances: Array) -> None:
+    for number, line in enumerate(lines):
+        own, apart, old, new = ids[line], distances[line], 0, 0
+        for _ in range(len(own)):  # how many of each side stay
+            is_new = new < new_ids.shape[1] and heap.is_after(
+                apart[old], own[old], new_distances[number, new], new_ids[number, new]
+            )
+            old, new = old + (not is_new), new + is_new
+        while new:  # from the far end, so that nothing is overwritten before it has moved
+            at = old + new - 1
+            if old and heap.is_after(
+                apart[old - 1], own[old - 1], new_distances[number, new - 1], new_ids[number, new - 1]
+            ):
+                old -= 1
+                own[at], apart[at] = own[old], apart[old]
+            else:
+                new -= 1
+                own[at], apart[at] = new_ids[number, new], new_distances[number, new]
+
+
+def merge(ids: Ids, distances: Array, lines: Ids, new_ids: Ids, new_distances: Array) -> None:
+    """Take what another search found into some of these lines. Both are nearest first."""
+    _merge(ids, distances, *(np.require(each, requirements=["C", "W"]) for each in (lines, new_ids, new_distances)))
+
+
 def _ceilings(k: int) -> int:
     return k + k // 2 + 4
 
@@ -151,13 +185,14 @@ def _bytes_per_query(k: int, room: int) -> int:
     return 9 + (8 + 4 * _ceilings(k) + 8 * room if room else 0)
 
 
-def collector_for(part: range, keys: KeyMap, distances: Array, ids: Ids, room: int) -> Nearest:
-    count, k = len(part), ids.shape[1]
+def collector_for(first: int, keys: KeyMap, distances: Array, ids: Ids, room: int) -> Nearest:
+    """For the queries from `first` on, whose lines these are."""
+    count, k = ids.shape
     return Nearest(
-        part.start,
+        first,
         keys,
-        distances[part.start : part.stop],
-        ids[part.start : part.stop],
+        distances,
+        ids,
         vacancies=np.full(count, k, np.uint32),
         cutoffs=np.full(count, math.inf, np.float32),
         locks=np.zeros(count, np.uint8),
@@ -188,19 +223,28 @@ def _tied_with_every_row(queries: Array, formula: Formula) -> Ids:
 
 
 def nearest(
-    data: AnyRows, queries: AnyRows | None, k: int, formula: Formula, progress: Progress | None, among: Ids = EVERY_ROW
+    data: AnyRows,
+    queries: AnyRows | None,
+    k: int,
+    formula: Formula,
+    progress: Progress | None,
+    among: Ids = EVERY_ROW,
+    *,
+    only: range | None = None,
+    limits: Array | None = None,
 ) -> tuple[Ids, Array]:
     """Ids and distances, nearest first. There must be at least k rows that a query may match.
 
-    Given queries, the search can be kept `among` some rows, which are listed in rising order.
+    Given queries, the search can be kept `among` some rows, which are listed in rising order. It can be run for `only`
+    some queries. Rows beyond a query's entry in `limits` may be left out, and its line then ends with `NOBODY`.
     """
     asked, itself = data if queries is None else queries, queries is None
-    count, budget = len(asked), memory_budget(data) * 3 // 4
-    room, subset, shared_room = 0, among, None
+    wanted, budget = only or range(len(asked)), memory_budget(data) * 3 // 4
+    count, room, subset, shared_room = len(wanted), 0, among, None
     if not isinstance(data, Sparse):
         room = waiting_room(data, k)
         subset = copies.without_crowds(data, k + itself) if count >= 64 and not len(among) else among
-        shared_room = _room_for_all(data, k, room, budget) if itself and not len(subset) else None
+        shared_room = _room_for_all(data, k, room, budget) if itself and not (len(subset) or only) else None
 
     if shared_room is None:
         scan = scan_for(data, asked, formula, subset=subset, skip_diagonal=itself, progress=progress)
@@ -212,18 +256,40 @@ def nearest(
 
     distances, ids = np.full((count, k), math.inf), np.full((count, k), NOBODY)
     for start in range(0, count, size):
-        part = range(start, min(start + size, count))
-        tied = EVERY_ROW if isinstance(asked, Sparse) else _tied_with_every_row(asked[start : part.stop], formula)
-        _search(scan, part, tied, collector_for(part, scan.keys, distances, ids, room))
+        lines = slice(start, start + size)
+        part = wanted[lines]
+        tied = EVERY_ROW if isinstance(asked, Sparse) else _tied_with_every_row(asked[part.start : part.stop], formula)
+        collector = collector_for(part.start, scan.keys, distances[lines], ids[lines], room)
+        _search(scan, part, tied, collector, None if limits is None else limits[lines])
         if len(tied):
-            first_rows, tied = among[:k] if len(among) else np.arange(k), tied + start
-            ids[tied] = first_rows + (first_rows >= tied[:, None]) * itself
-            distances[tied] = 1 if formula.family == "cosine" else 0
+            first_rows = among[:k] if len(among) else np.arange(k)
+            ids[tied + start] = first_rows + (first_rows >= tied[:, None] + part.start) * itself
+            distances[tied + start] = 1 if formula.family == "cosine" else 0
     return ids, distances
 
 
-def _search(scan: AnyScan, part: range, settled: Ids, collector: Nearest) -> None:
+def nearest_across(left: Array, right: Array, k: int, formula: Formula, limits: Array) -> list[tuple[Ids, Array]]:
+    """What each side finds in the other, from one visit to each pair. `limits` are the left's and then the right's."""
+    both, split = np.concatenate([left, right]), len(left)
+    room = _room_for_all(both, k, waiting_room(both, k), memory_budget(both))
+    if (
+        room is None
+        or len(_tied_with_every_row(both, formula)) > len(both) / 100
+        or len(copies.without_crowds(both, k))
+    ):
+        sides = (right, left, limits[:split]), (left, right, limits[split:])
+        return [nearest(rows, asked, min(k, len(rows)), formula, None, limits=own) for rows, asked, own in sides]
+    scan = scan_for(both, both, formula, subset=np.arange(split, len(both)), mutual=True)
+    distances, ids = np.full((len(both), k), math.inf), np.full((len(both), k), NOBODY)
+    _search(scan, range(split), EVERY_ROW, collector_for(0, scan.keys, distances, ids, room * scan.has_bounds), limits)
+    ids[:split] -= split * (ids[:split] != NOBODY)
+    return [(ids[:split], distances[:split]), (ids[split:], distances[split:])]
+
+
+def _search(scan: AnyScan, part: range, settled: Ids, collector: Nearest, limits: Array | None) -> None:
     k = collector.ids.shape[1]
+    if limits is not None:
+        _start_within(collector, np.array(limits))
     collector.cutoffs[settled] = -math.inf
     scan.run(lambda: nullcontext(collector), part, sharing_cost=_SHARING_COST * k, k=k)
     finish(collector, scan.scorer, scan.scoring_cost)

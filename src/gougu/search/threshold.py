@@ -1,7 +1,8 @@
 """Every pair within a distance."""
 
+import bisect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from gougu.search.plan import AnyScan, scan_for
 from gougu.search.scan import Progress
 from gougu.search.scorer import EVERY_ROW, Scorer, paired
 
-_BYTES_PER_PAIR = 48  # as found, and again in order
+BYTES_PER_PAIR = 48  # as found, and again in order
 _ALWAYS_FITS = 1 << 20  # so few pairs are not worth asking how much memory is free
 _STREAMED_AT_ONCE = 1 << 21
 _HITS_AT_THE_LIMIT = 400  # how many pairs of the trial sample match, if the result would just fit
@@ -58,7 +59,7 @@ class Threshold(NamedTuple):
         return meets
 
 
-def _too_many(amount: str, pairs: float, most: int) -> MemoryError:
+def too_many(amount: str, pairs: float, most: int) -> MemoryError:
     return MemoryError(
         f"{amount} {pairs:,.0f} pairs meet this threshold, and the free memory holds {most:,}. Tighten the "
         "threshold, stream them to a file with `gougu pairs`, keep the nearest few with knn, or use duplicate_groups, "
@@ -78,7 +79,7 @@ def _refuse_early(data: AnyRows, queries: AnyRows | None, limit: float, formula:
     matches = paired(asked, data, formula, (left, right)) <= limit
     hits = np.count_nonzero(matches & (left != right) if queries is None else matches)
     if hits > 1.25 * _HITS_AT_THE_LIMIT:
-        raise _too_many("about", float(f"{hits / trials * pairs:.2g}"), most)
+        raise too_many("about", float(f"{hits / trials * pairs:.2g}"), most)
 
 
 @kernel
@@ -115,11 +116,11 @@ def _in_order(pieces: list[Found], queries: range) -> tuple[Ids, Ids, Array]:
     return np.repeat(np.arange(queries.start, queries.stop), counts), rows, distances
 
 
-class _OverflowError(Exception):
+class TooManyPairsError(Exception):
     pass
 
 
-def _collect(scan: AnyScan, part: range | Ids, rows: int, limit: float | Array, most: float) -> list[Found]:
+def collect(scan: AnyScan, part: range | Ids, rows: int, limit: float | Array, most: float) -> list[Found]:
     """The pairs of some queries, in no order, unless there are more than `most`."""
     room, limits = min(scan.most_scored_per_step, len(part) * rows), np.array(limit, np.float64, ndmin=1)
     pieces: list[Found] = []
@@ -135,7 +136,7 @@ def _collect(scan: AnyScan, part: range | Ids, rows: int, limit: float | Array, 
             pieces.append(Found(*(column[:size].copy() for column in found)))
             total += size
             if total > most:
-                raise _OverflowError
+                raise TooManyPairsError
 
     scan.run(lend_collector, part)
     return pieces
@@ -151,14 +152,14 @@ def within(
 ) -> tuple[Ids, Ids, Array]:
     """Queries, rows and distances."""
     asked = range(len(data if queries is None else queries))
-    most = max(memory.available() // _BYTES_PER_PAIR, 1) if len(asked) * len(data) > _ALWAYS_FITS else _ALWAYS_FITS
+    most = max(memory.available() // BYTES_PER_PAIR, 1) if len(asked) * len(data) > _ALWAYS_FITS else _ALWAYS_FITS
     if not len(among):
         _refuse_early(data, queries, limit, formula, most)
     scan = scan_for(data, queries, formula, subset=among, skip_diagonal=queries is None, progress=progress)
     try:
-        return _in_order(_collect(scan, asked, len(data), limit, most), asked)
-    except _OverflowError:
-        raise _too_many("more than", most, most) from None
+        return _in_order(collect(scan, asked, len(data), limit, most), asked)
+    except TooManyPairsError:
+        raise too_many("more than", most, most) from None
 
 
 def within_own_limits(data: AnyRows, queries: AnyRows, asked: Ids, limits: Array, formula: Formula) -> Found:
@@ -167,11 +168,45 @@ def within_own_limits(data: AnyRows, queries: AnyRows, asked: Ids, limits: Array
     if isinstance(queries, Sparse):  # the scan prepares for every query that it is given
         queries, limits, part = queries[asked], limits[asked], np.arange(len(asked))
     places[part] = np.arange(len(asked))
-    pieces = _collect(scan_for(data, queries, formula), part, len(data), limits, math.inf)
+    pieces = collect(scan_for(data, queries, formula), part, len(data), limits, math.inf)
     left, right, distances = (np.concatenate(columns) for columns in zip(_NOTHING, *pieces, strict=True))
     pieces.clear()
     order = np.argsort(right.astype(np.int64) * len(queries) + left)
     return Found(places[left[order]], right[order], distances[order])
+
+
+def in_windows(
+    search: Callable[[Iterator[range]], Iterator[tuple[range, list[Found]]]],
+    ends: Sequence[int],
+    sizes: tuple[int, int],
+    most: float,
+    progress: Progress | None,
+    *,
+    is_self_join: bool,
+) -> Iterator[tuple[Ids, Ids, Array]]:
+    """The pairs in order, for one window of queries after another. No window runs past one of the `ends`.
+
+    Windows grow from the first of the `sizes` to the second, and shrink when `search` finds more than `most` pairs.
+    """
+    start, (size, largest) = 0, sizes
+
+    def windows(first: int) -> Iterator[range]:
+        while first < ends[-1]:
+            window = range(first, min(first + size, ends[bisect.bisect_right(ends, first)]))
+            yield window
+            first = window.stop
+
+    while True:
+        try:
+            for window, pieces in search(windows(start)):
+                pairs, start = _in_order(pieces, window), window.stop
+                yield pairs
+                size = min(4 * len(window), largest) if len(pairs[0]) < most / 8 and len(window) == size else size
+                if progress:
+                    progress(1 - (1 - start / ends[-1]) ** (1 + is_self_join))
+            return
+        except TooManyPairsError:
+            size = max(1, size // 8)
 
 
 def stream(
@@ -184,19 +219,11 @@ def stream(
 ) -> Iterator[tuple[Ids, Ids, Array]]:
     """As `within`, in pieces of bounded size. Queries that `wanted` does not mark when their turn comes are skipped."""
     scan = scan_for(data, queries, formula, skip_diagonal=queries is None)
-    count, start, size = scan.query_count, 0, 64
-    while start < count:
-        window = range(start, min(start + size, count))
-        part = window if wanted is None else start + np.flatnonzero(wanted[start : window.stop])
-        most = _STREAMED_AT_ONCE if len(part) > 1 else math.inf
-        try:
-            pairs = _in_order(_collect(scan, part, len(data), limit, most) if len(part) else [], window)
-        except _OverflowError:
-            size = max(1, size // 8)
-            continue
-        yield pairs
-        start = window.stop
-        if len(pairs[0]) < _STREAMED_AT_ONCE / 8:
-            size = min(4 * size, 4096)
-        if progress:
-            progress(1 - (1 - start / count) ** (2 if queries is None else 1))
+
+    def search(windows: Iterator[range]) -> Iterator[tuple[range, list[Found]]]:
+        for window in windows:
+            part = window if wanted is None else window.start + np.flatnonzero(wanted[window.start : window.stop])
+            most = _STREAMED_AT_ONCE if len(part) > 1 else math.inf
+            yield window, collect(scan, part, len(data), limit, most) if len(part) else []
+
+    return in_windows(search, [scan.query_count], (64, 4096), _STREAMED_AT_ONCE, progress, is_self_join=queries is None)

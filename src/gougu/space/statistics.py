@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,25 +29,44 @@ class Moments(NamedTuple):
 
 def moments(rows: AnyRows, steps: Steps) -> Moments:
     """Of the rows after `steps`, which only clip and centre rows."""
-    if isinstance(rows, Sparse):
-        return _sparse_moments(rows, steps)
+    return (
+        _sparse_moments(rows, steps)
+        if isinstance(rows, Sparse)
+        else dense_moments(rows, steps, partial(piece_totals, rows))
+    )
+
+
+def dense_moments(rows: Any, steps: Steps, add_up: Callable[[Steps], Array]) -> Moments:
+    """`add_up` gives the `piece_totals` of all the rows."""
     # Sums are taken from a typical row, so that the variance of an offset column does not cancel.
     sample = steps.apply(rows[:: -(-len(rows) // 15)].astype(np.float64))
     origin = np.sort(np.asarray(sample), axis=0)[len(sample) // 2]
-    found = _dense_moments(rows, steps, origin, np.ones_like(origin))
+
+    @np.errstate(all="ignore")
+    def in_units_of(unit: Array) -> Moments:
+        least, most, sums, squares = add_up(replace(steps, shift=origin, divisor=unit))[..., : len(origin)].swapaxes(
+            0, 1
+        )
+        mean = sums.sum(axis=0) / len(rows)
+        deviation = np.sqrt(np.maximum(squares.sum(axis=0) / len(rows) - mean**2, 0))
+        return Moments(least.min(axis=0), most.max(axis=0), origin + mean * unit, deviation * unit)
+
+    found = in_units_of(np.ones_like(origin))
     span = found.most / 2 - found.least / 2
     if ((span > 1e100) | ((span > 0) & (span < 1e-100))).any():  # the squares overflowed or underflowed
-        found = _dense_moments(rows, steps, origin, np.where(span > 1e-300, span, 1))
+        found = in_units_of(np.where(span > 1e-300, span, 1))
     return found
 
 
-@np.errstate(all="ignore")
-def _dense_moments(rows: Array, steps: Steps, origin: Array, unit: Array) -> Moments:
-    count, dims = rows.shape
+def piece_rows(dims: int) -> int:
+    return max(_VALUES_PER_PIECE // dims, 256)
+
+
+def piece_totals(rows: Array, steps: Steps) -> Array:
+    """For each piece of the rows: each column's least value, its greatest, its sum and its sum of squares."""
     routine = routines.address(columns.add_up, recipe=steps.recipe(rows))
-    source, lines = rows_of(rows), replace(steps, shift=origin, divisor=unit).lines(inverted=True)
-    size = max(_VALUES_PER_PIECE // dims, 256)
-    totals = np.empty((-(-count // size), 4, len(lines.shift)))
+    source, lines, size = rows_of(rows), steps.lines(inverted=True), piece_rows(rows.shape[1])
+    totals = np.empty((-(-len(rows) // size), 4, len(lines.shift)))
 
     def add_up(start: int, stop: int) -> None:
         own = np.repeat([[math.inf], [-math.inf], [0], [0]], len(lines.shift), axis=1)
@@ -54,11 +74,8 @@ def _dense_moments(rows: Array, steps: Steps, origin: Array, unit: Array) -> Mom
             raise NotFiniteError
         totals[start // size] = own
 
-    pool.run_in_slices(add_up, count, size)
-    least, most, sums, squares = totals[..., :dims].swapaxes(0, 1)
-    mean = sums.sum(axis=0) / count
-    deviation = np.sqrt(np.maximum(squares.sum(axis=0) / count - mean**2, 0))
-    return Moments(least.min(axis=0), most.max(axis=0), origin + mean * unit, deviation * unit)
+    pool.run_in_slices(add_up, len(rows), size)
+    return totals
 
 
 def _sparse_moments(rows: Sparse, steps: Steps) -> Moments:
@@ -77,9 +94,14 @@ def _sparse_moments(rows: Sparse, steps: Steps) -> Moments:
 
 def quantiles(rows: AnyRows, shares: Sequence[float]) -> list[Array]:
     """As `np.quantile(rows, shares, axis=0)`."""
-    places = [share * (len(rows) - 1) for share in shares]
-    ranks = [rank for place in places for rank in (math.floor(place), math.ceil(place))]
-    found = _sparse_order_statistics(rows, ranks) if isinstance(rows, Sparse) else _order_statistics(rows, ranks)
+    select = partial(_sparse_order_statistics, rows) if isinstance(rows, Sparse) else partial(_order_statistics, rows)
+    return between_ranks(len(rows), shares, select)
+
+
+def between_ranks(count: int, shares: Sequence[float], select: Callable[[list[int]], Array]) -> list[Array]:
+    """Quantiles, given a way to find each column's values of some ranks."""
+    places = [share * (count - 1) for share in shares]
+    found = select([rank for place in places for rank in (math.floor(place), math.ceil(place))])
     if not np.isfinite(found).all():
         raise NotFiniteError
     return [

@@ -83,16 +83,14 @@ def _spellings(table: str) -> list[str]:
 
 def _pages(connection: Any, column: _Column, key: Any, others: dict[str, Any]) -> Iterator[Page]:
     """One cursor sees one snapshot, and needs no key to page by. In binary, a vector is four bytes and its values."""
-    fields = SQL(", ").join([key, Identifier(column.name), *others.values()])
+    vector = SQL("{}.{}({})").format(SQL(column.schema), Identifier(f"{column.type}_send"), Identifier(column.name))
     stored = ">f2" if column.type == "halfvec" else ">f4"
-    as_bytes = SQL("SELECT k, {}.{}(v), {} FROM (SELECT {} FROM {}) AS t (k, v)")
-    rest = SQL(", ").join(map(Identifier, ["k", *others]))
+    fields = SQL(", ").join([key, vector, *others.values()])
     with _reading(connection, "gougu_doctor") as cursor:
-        send = Identifier(f"{column.type}_send")
-        cursor.execute(as_bytes.format(SQL(column.schema), send, rest, fields, SQL(column.table)), binary=True)
+        cursor.execute(SQL("SELECT {} FROM {}").format(fields, SQL(column.table)), binary=True)
         while rows := cursor.fetchmany(PAGE_ROWS):
             vectors = [row[1] and np.frombuffer(row[1], stored, offset=4) for row in rows]
-            yield Page([row[0] for row in rows], vectors, [dict(zip(others, row[3:], strict=True)) for row in rows])
+            yield Page([row[0] for row in rows], vectors, [dict(zip(others, row[2:], strict=True)) for row in rows])
 
 
 def read(connection: Any, choice: Choice, name: str | None) -> Source:
@@ -123,7 +121,9 @@ def read(connection: Any, choice: Choice, name: str | None) -> Source:
             return list(cursor.execute(statement.format(*parts)))
 
     contents = collected(
-        _pages(connection, column, key, fields), np.float16 if column.type == "halfvec" else np.float32
+        _pages(connection, column, key, fields),
+        np.float16 if column.type == "halfvec" else np.float32,
+        (key_name or "ctid", column.name),
     )
     update = f"UPDATE {column.table} SET {vector.as_string()} = l2_normalize({vector.as_string()})"
     remedies = replace(_REMEDIES, normalize=f"Run {update}, and normalise every query.")

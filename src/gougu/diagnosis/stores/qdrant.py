@@ -35,10 +35,18 @@ def _pages(client: Any, collection: str, vector: str | None) -> Iterator[Page]:
     # The embedded client sorts every point for every page.
     offset, size = None, max(PAGE_ROWS, min(client.count(collection, exact=False).count // 10, 5 * PAGE_ROWS))
     while True:
-        points, offset = client.scroll(collection, limit=size, offset=offset, with_vectors=[vector] if vector else True)
-        held = [point.vector for point in points]
-        vectors = [each.get(vector or "") if isinstance(each, dict) else each for each in held]
-        yield Page([point.id for point in points], vectors, [point.payload or {} for point in points])
+        points, offset = client.scroll(collection, limit=size, offset=offset, with_vectors=True)
+        held = [dict(point.vector) if isinstance(point.vector, dict) else {"": point.vector} for point in points]
+        vectors = [each.pop(vector or "", None) for each in held]
+        others = (
+            {f"vector_{name}": each if isinstance(each, list) else dict(each) for name, each in own.items()}
+            for own in held
+        )
+        yield Page(
+            [point.id for point in points],
+            vectors,
+            [own | (point.payload or {}) for own, point in zip(others, points, strict=True)],
+        )
         if offset is None:
             return
 

@@ -1,0 +1,73 @@
+"""Shards for k-means. Centres go to the blocks, and labels, distances and each cluster's sum come back."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gougu.backends.runners import Task
+from gougu.backends.shards import Shards
+from gougu.cluster.dense import DensePoints
+from gougu.cluster.points import Points
+from gougu.kernels.formulas import Formula
+from gougu.kernels.rows import Array, Ids
+from gougu.search.scorer import EVERY_ROW, norms, paired
+from gougu.search.threshold import Found, within_own_limits
+
+
+def _assigned(centres: Array, formula: Formula, adds_up: bool, rows: Array, weights: Array) -> tuple[Array, Array, Any]:
+    points = DensePoints(rows, np.broadcast_to(weights, len(rows)), formula, len(centres), repeated=False)
+    if adds_up and points.is_spherical:
+        points.weigh_by_direction(norms(rows))
+    labels = points.assign(np.array(centres))
+    sums = points.sums(labels, points.totals(labels, len(centres))) if adds_up else 0
+    return labels.astype(np.min_scalar_type(len(centres))), points.distances(), sums
+
+
+def _gaps(leaders: Array, formula: Formula, rows: Array, labels: Ids) -> Array:
+    return paired(leaders, rows, formula, (np.array(labels), EVERY_ROW), len(rows))
+
+
+class ShardedPoints(DensePoints):
+    """No bounds are kept between passes, since they would take as much room as a tenth of the rows."""
+
+    def __init__(self, rows: Any, weights: Array, formula: Formula, *, repeated: bool) -> None:
+        Points.__init__(self, rows, weights, formula)
+        self._shards: Shards = rows
+        self._adds_up = repeated
+        if self.is_spherical and repeated:
+            self.weigh_by_direction(np.concatenate([own for _, own in self._shards.each(norms)]))
+
+    def _tasks(self, line: Array) -> Iterator[Task[slice]]:
+        for block in self._shards.blocks():
+            own = slice(block.start, block.stop)
+            yield own, (block, line[own] if line.strides[0] else line[:1])
+
+    def assign(self, centres: Array) -> Ids:
+        labels, self._distances = np.empty(len(self.rows), np.int64), np.empty(len(self.rows))
+        self._totals = np.zeros(centres.shape)
+        work = partial(_assigned, centres, self.formula, self._adds_up)
+        for own, (own_labels, distances, sums) in self._shards.runner.map(work, self._tasks(self.weights)):
+            labels[own], self._distances[own] = own_labels, distances
+            with np.errstate(all="ignore"):
+                self._totals += sums
+        return labels
+
+    def reassign(self, centres: Array, drifts: Array) -> Ids:
+        return self.assign(centres)
+
+    def distances(self) -> Array:
+        return self._distances
+
+    def sums(self, labels: Ids, totals: Array) -> Array:
+        return self._totals
+
+    def gaps(self, leaders: Ids, labels: Ids) -> Array:
+        work = partial(_gaps, self._shards[leaders], self.formula)
+        return np.concatenate([own for _, own in self._shards.runner.map(work, self._tasks(labels))])
+
+    def within_reach(self, candidates: Ids, jurors: Ids, limits: Array) -> Found:
+        rows = self._shards[jurors]
+        own = rows[np.searchsorted(jurors, candidates)]
+        return within_own_limits(own, rows, np.arange(len(jurors)), limits[jurors], self.formula)
