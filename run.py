@@ -5,6 +5,7 @@ python3 run.py example     or any other gougu command
 python3 run.py test        the tests; further arguments go to pytest
 python3 run.py lint        ruff, mypy and import-linter
 python3 run.py bench       the benchmarks
+python3 run.py gpu         the tests and the benchmark that need an NVIDIA GPU
 """
 
 import hashlib
@@ -22,6 +23,11 @@ PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 JOBS = {
     "test": [["pytest", "--numprocesses=auto"]],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
+    "gpu": [
+        ["python", "-m", "benchmarks.gpu", "--check"],
+        ["pytest", "tests/test_gpu.py"],
+        ["python", "-m", "benchmarks.gpu"],
+    ],
     "bench": [["python", "-m", "benchmarks"]],
 }
 
@@ -54,7 +60,7 @@ def install(extra):
 def main(job="--help", *arguments):
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("gougu needs Python 3.11 or later")
-    install(job if job in JOBS else None)
+    install({"gpu": "gpu,test"}.get(job, job) if job in JOBS else None)
     if job not in JOBS:
         run("gougu", job, *arguments)
     for command in JOBS.get(job, []):

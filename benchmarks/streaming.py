@@ -1,6 +1,7 @@
 """Shards, out of core and on a local Dask cluster, beside the same rows in memory."""
 
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -105,7 +107,8 @@ def _client() -> Any:
     from distributed import Client
 
     options = {"host": "127.0.0.1", "processes": True, "dashboard_address": None}
-    return Client(n_workers=2, threads_per_worker=1, set_as_default=False, **options)
+    with mock.patch.dict(os.environ):  # Dask sets OMP_NUM_THREADS=1 in this process too, which would slow the rival
+        return Client(n_workers=2, threads_per_worker=1, set_as_default=False, **options)
 
 
 def _faiss_on(path: str, start: int, stop: int, first_row: int, queries: str) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -29,7 +30,11 @@ pytestmark = [
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "processes": True, "dashboard_address": None}
-    with LocalCluster(n_workers=2, threads_per_worker=1, env={"OMP_NUM_THREADS": "2"}, **options) as started:
+    # Dask sets OMP_NUM_THREADS=1 in this process too.
+    with (
+        mock.patch.dict(os.environ),
+        LocalCluster(n_workers=2, threads_per_worker=1, env={"OMP_NUM_THREADS": "2"}, **options) as started,
+    ):
         yield started
 
 
@@ -64,7 +69,7 @@ def test_dask_arrays_need_no_cluster(monkeypatch):
 def test_workers_share_an_empty_compile_cache(client, tmp_path):
     client.run(lambda: os.environ.update(GOUGU_CACHE_DIR=str(tmp_path)))
     found = gg.knn(gg.open_shards(ROWS, memory="100KB", scheduler=client), QUERIES, k=3, metric="dot")
-    client.run(lambda folder=str(cache.folder()): os.environ.update(GOUGU_CACHE_DIR=folder))
+    client.run(lambda folder: os.environ.update(GOUGU_CACHE_DIR=folder), str(cache.folder()))
     assert_same(found, gg.knn(ROWS, QUERIES, k=3, metric="dot"))
     assert {path.suffix for path in tmp_path.glob("*/*")} == {""}  # some code, and no draft
 

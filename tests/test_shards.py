@@ -106,7 +106,7 @@ def test_the_tiles_keep_ties_across_blocks(metric, make, always_tiles):
 
 def test_a_self_join_visits_each_pair_of_blocks_once(monkeypatch):
     visits, joined = [], nearest._joined
-    monkeypatch.setattr(nearest, "_joined", lambda *given: visits.append(given[2]) or joined(*given))
+    monkeypatch.setattr(nearest, "_joined", lambda *given: visits.append(given[3]) or joined(*given))
     gg.knn(sharded(embeddings(400), 115), k=1, metric="dot")
     assert sorted(visits) == list(itertools.combinations_with_replacement([0, 100, 200, 300], 2))
 

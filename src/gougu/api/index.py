@@ -11,8 +11,10 @@ from typing import Any, Self
 import numpy as np
 
 from gougu.api import space_file
+from gougu.api.device import engine_for
 from gougu.api.ids import UnknownIdError, as_ids, is_one_id, require_distinct, settled
 from gougu.api.index_inputs import as_queries, as_samples, as_wishes, preprocesses
+from gougu.api.index_mirror import Mirror
 from gougu.api.inputs import (
     Input,
     aligned,
@@ -24,10 +26,11 @@ from gougu.api.inputs import (
 )
 from gougu.api.results import Neighbors, Pairs
 from gougu.api.space import AnyMetric, Space, base_metric, fitted, prepared
+from gougu.backends.engine import CPU
 from gougu.kernels.rows import AnyRows, Array, Ids, NotFiniteError, in_form_of
 from gougu.kernels.sparse import Sparse
 from gougu.kinds.choice import KINDS
-from gougu.kinds.collection import Collection
+from gougu.kinds.collection import Collection, Wishes
 from gougu.kinds.kind import MOST_APPROXIMATE_DIMS
 from gougu.kinds.searching import Eligible, Rehearsal, find_nearest, find_within
 from gougu.kinds.shortlist import MOST_SLOTS
@@ -49,6 +52,8 @@ class Index:
     0.95 by default. The search effort is then set by measuring against exact search, on your sample `queries` or
     else on rows held out in turn, and again as the rows change. "flat" and "kdtree" are exact, and "auto" chooses.
 
+    With `device="cuda"`, a flat index is searched on a GPU.
+
     Any number of threads may search and write. `metadata` is a dict of your own, which is saved as JSON.
 
     >>> index = Index([[1, 0], [0, 1], [3, 4]], ["east", "north", "between"], metric="cosine")
@@ -69,10 +74,15 @@ class Index:
         kind: str = "auto",
         queries: Any = None,
         seed: int = 0,
+        device: Any = None,
     ) -> None:
         self._base = base_metric(metric)
+        self._engine = engine_for(device, self._base, *[data] * (kind in ("auto", "flat") and recall in (None, 1)))
+        self._mirror: Mirror | None = None
+        kind = "flat" if kind == "auto" and recall in (None, 1) and self._engine is not CPU else kind
         self._metric = copy.copy(metric) if isinstance(metric, Space) else self._base
         self._wishes = as_wishes(kind, recall, seed, self._base)
+        self._require_fit_for_device(self._wishes)
         self._collection: Collection | None = None  # until the first row
         self._dims: int | None = None
         self._names: tuple[Any, ...] = ()
@@ -164,6 +174,7 @@ class Index:
         with self._changing():
             target = self._wishes.recall if recall is None else recall
             wishes = as_wishes(self._wishes.kind, target, self._wishes.seed, self._base)
+            self._require_fit_for_device(wishes)
             if collection := self._collection:
                 samples = collection.samples
                 if queries is not None:
@@ -179,6 +190,9 @@ class Index:
 
         There are always min(k, eligible rows) results, with true distances. Filters may hold unknown ids.
         """
+        only, exclude = settled(only), settled(exclude)
+        if self._engine is not CPU and (found := self._search_mirror(queries, require_count("k", k), only, exclude)):
+            return found
         may_rehearse = only is None is exclude and type(queries) is np.ndarray and type(k) is int
         if may_rehearse:
             with self._lock:
@@ -186,7 +200,6 @@ class Index:
                 if idle and (found := self._rerun(idle, queries)):
                     return found
         k, given = require_count("k", k), as_input("queries", queries)
-        only, exclude = settled(only), settled(exclude)
         with self._lock:
             collection, (asked, eligible) = self._collection, self._question(given, only, exclude)
             if collection and may_rehearse and len(asked) == 1 and not preprocesses(self._metric):
@@ -201,8 +214,36 @@ class Index:
                 shape = len(given.rows), min(k, eligible.rows)
                 slots, distances = np.empty(shape, np.int64), np.empty(shape)
             ids = collection.shelf.ids[slots] if collection else slots
-        if given.is_single:
-            ids, distances = ids[0], distances[0]
+        return self._neighbours(ids, distances, given.is_single)
+
+    def _require_fit_for_device(self, wishes: Wishes, rows: AnyRows | None = None) -> None:
+        if self._engine is CPU:
+            return
+        if wishes.kind not in ("auto", "flat") or wishes.recall < 1:
+            raise ValueError(f"a GPU serves the exact kind 'flat', and not {wishes.kind!r} at recall {wishes.recall:g}")
+        if isinstance(rows, Sparse):
+            raise ValueError("these rows are sparse, and a GPU serves dense ones; use device='cpu'")
+
+    def _mirrored(self, queries: Any, only: Any, exclude: Any) -> tuple[Mirror, Input[Any], Eligible, Array] | None:
+        """None if there is nothing to search, which needs no GPU. The caller holds the lock."""
+        if not self._collection:
+            return None
+        shelf = self._collection.shelf
+        assert isinstance(shelf.rows, np.ndarray)
+        mirror = self._mirror = self._mirror or Mirror(shelf.rows, self._metric, self._names, self._engine)
+        asked, eligible = mirror.queries(queries), self._eligible(shelf, only, exclude)
+        return (mirror, asked, eligible, shelf.ids) if len(asked.rows) and eligible.rows else None
+
+    def _search_mirror(self, queries: Any, k: int, only: Any, exclude: Any) -> Neighbors | None:
+        with self._lock:
+            if not (job := self._mirrored(queries, only, exclude)):
+                return None
+            mirror, asked, eligible, ids = job
+            slots, distances = mirror.nearest(asked, min(k, eligible.rows), eligible)
+            return self._neighbours(ids[slots], distances, asked.is_single)
+
+    def _neighbours(self, ids: Array, distances: Array, is_single: bool) -> Neighbors:
+        ids, distances = (ids[0], distances[0]) if is_single else (ids, distances)
         return Neighbors(ids, require_representable(distances), self._base.similarities(distances))
 
     def _rehearse(self, collection: Collection, k: int, query: Array) -> None:
@@ -237,15 +278,21 @@ class Index:
         exclude: Any = None,
     ) -> Pairs:
         """The pairs that meet the threshold. `left` counts the queries, and `right` holds ids."""
-        limit, given = self._base.max_distance(max_distance, min_similarity), as_input("queries", queries)
-        only, exclude = settled(only), settled(exclude)
-        require_finite(given)
+        limit, only, exclude = self._base.max_distance(max_distance, min_similarity), settled(only), settled(exclude)
+        if self._engine is not CPU:
+            with self._lock:
+                if job := self._mirrored(queries, only, exclude):
+                    left, slots, distances = job[0].within(job[1], limit, job[2])
+                    return self._pairs(left, job[3][slots], distances)
+        require_finite(given := as_input("queries", queries))
         with self._lock:
             collection, (asked, eligible) = self._collection, self._question(given, only, exclude)
             if not (collection and eligible.rows and len(asked)):
                 return replace(Pairs.none(), right=collection.shelf.ids[:0].copy()) if collection else Pairs.none()
             left, slots, distances = find_within(collection, asked, limit, eligible)
-            ids = collection.shelf.ids[slots]
+            return self._pairs(left, collection.shelf.ids[slots], distances)
+
+    def _pairs(self, left: Ids, ids: Array, distances: Array) -> Pairs:
         return Pairs(left, ids, require_representable(distances), self._base.similarities(distances))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -254,10 +301,13 @@ class Index:
             container.save(Path(path), "index", *self._stored_form())
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Self:
+    def open(cls, path: str | os.PathLike[str], *, device: Any = None) -> Self:
         """Map a saved index into memory, once its checksums hold. Changes reach the file only through `save`."""
         with container.opened(Path(path), "index") as stored:
-            return cls._restore(stored)
+            index = cls._restore(stored)
+        index._engine = engine_for(device, index._base)
+        index._require_fit_for_device(index._wishes, index._collection.shelf.rows if index._collection else None)
+        return index
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:
@@ -267,7 +317,7 @@ class Index:
     @contextmanager
     def _changing(self) -> Iterator[None]:
         with self._lock.writing():
-            self._rehearsals = {}
+            self._rehearsals, self._mirror = {}, None
             yield
 
     def _stored_form(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -337,6 +387,7 @@ class Index:
 
     def _check_room(self, given: Input) -> None:
         kind, is_first = self._wishes.kind, not self._collection
+        self._require_fit_for_device(self._wishes, given.rows if is_first else None)
         if is_first and isinstance(given.rows, Sparse) and kind not in ("auto", "flat"):
             raise ValueError(f"kind {kind!r} cannot hold sparse rows; the kind that can is 'flat'")
         if kind != "auto" and not KINDS[kind].is_exact and given.rows.shape[1] > MOST_APPROXIMATE_DIMS:

@@ -182,7 +182,7 @@ def _unwrapped(name: str, value: Any) -> Any:
         return np.where(np.ma.getmaskarray(value), np.nan, np.ma.getdata(value))
     if hasattr(type(value), "detach"):  # a tensor, which may track gradients or be of a type that NumPy lacks
         narrow = value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16"
-        return value.detach().float() if narrow else value.detach()
+        return value.detach().cpu().float() if narrow else value.detach().cpu()
     return value
 
 

@@ -10,10 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from gougu.api import clustering
+from gougu.api.device import engine_for
 from gougu.api.estimator import checked_input
 from gougu.api.inputs import require_finite
 from gougu.api.measure import distances
 from gougu.api.space import AnyMetric, base_metric, prepared
+from gougu.backends.engine import CPU, Engine
 from gougu.backends.shards import Shards
 from gougu.kernels.rows import Array
 
@@ -25,6 +27,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     "random", or a row to start each cluster from, which a `Space` preprocesses as it does the data. The best of
     `n_init` runs is kept: by default one, or ten from random starts. A run ends when no label changes, or the
     centres' squared moves add up to `tol` times the columns' mean variance, or after `max_iter` iterations.
+    `device="cuda"` runs it on a GPU.
 
     After `fit`:
 
@@ -49,6 +52,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         max_iter: int = 300,
         tol: float = 1e-4,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        device: Any = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.metric = metric
@@ -57,11 +61,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X` (n, d). A weight of 2 counts as two copies of its row."""
         found = clustering.cluster(
-            checked_input(self, X, fitting=True, may_stream=True),
+            checked_input(self, X, fitting=True, engine=self._engine(X)),
             self.n_clusters,
             self.metric,
             random=self._generator(),
@@ -86,7 +91,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def transform(self, X: Any) -> Array:
         """The distance from each row of `X` (m, d) to each centre, as (m, n_clusters)."""
-        given = prepared(self.metric_, checked_input(self, X, fitting=False, may_stream=True))[0]
+        given = prepared(self.metric_, checked_input(self, X, fitting=False, engine=CPU))[0]
         measure = partial(distances, Y=self.cluster_centers_, metric=base_metric(self.metric_))
         if isinstance(given.rows, Shards) and len(given.rows):
             require_finite(given)
@@ -98,8 +103,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return -self._assign(X, sample_weight).inertia
 
     def _assign(self, X: Any, sample_weight: Any = None) -> clustering.Assignment:
-        given = checked_input(self, X, fitting=False, may_stream=True)
+        given = checked_input(self, X, fitting=False, engine=self._engine(X))
         return clustering.assign(given, self.cluster_centers_, self.metric_, sample_weight)
+
+    def _engine(self, X: Any) -> Engine:
+        clustering.formula_for_means(self.metric)  # no device could serve a metric that this refuses
+        return engine_for(self.device, base_metric(self.metric), X)
 
     def _generator(self) -> np.random.Generator:
         if isinstance(self.random_state, int | np.integer | np.random.Generator):

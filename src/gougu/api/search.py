@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gougu.api.device import engine_for
 from gougu.api.inputs import (
     Input,
     aligned,
@@ -27,11 +28,14 @@ from gougu.search import dedupe, groups, nearest, threshold
 from gougu.search.scan import Progress
 
 
-def _inputs(data: Any, queries: Any, metric: AnyMetric) -> tuple[Input[Any], Input[Any] | None, int, int]:
+def _inputs(data: Any, queries: Any, metric: AnyMetric, device: Any) -> tuple[Input[Any], Input[Any] | None, int, int]:
     """Both inputs, the number of queries, and the number of rows that each may match."""
-    rows, asked = as_streamable("data", data), None
+    engine = engine_for(device, base_metric(metric), data, queries)
+    rows, asked = as_streamable("data", data, engine=engine), None
     if queries is not None:
-        asked = aligned(as_streamable("queries", queries, may_be_single=True), "data", rows.rows.shape[1], rows.names)
+        asked = aligned(
+            as_streamable("queries", queries, may_be_single=True, engine=engine), "data", rows.rows.shape[1], rows.names
+        )
     rows, asked = prepared(metric, *alike(rows, asked))
     count, eligible = (len(asked.rows), len(rows.rows)) if asked else (len(rows.rows), max(len(rows.rows) - 1, 0))
     if not (count and eligible):  # no scan will read the rows
@@ -68,11 +72,11 @@ def _streamed_pairs(
         yield from stream(rows.rows, asked.rows if asked else None, limit, formula, progress, wanted)
 
 
-def _joined(pieces: Iterable[tuple[Array, ...]]) -> list[Array]:
+def joined(pieces: Iterable[tuple[Array, ...]]) -> list[Array]:
     return [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*pieces, strict=True)]
 
 
-def _while_they_fit(pieces: Iterable[tuple[Ids, Ids, Array]]) -> Iterator[tuple[Ids, Ids, Array]]:
+def while_they_fit(pieces: Iterable[tuple[Ids, Ids, Array]]) -> Iterator[tuple[Ids, Ids, Array]]:
     most, total = memory.available() // threshold.BYTES_PER_PAIR, 0
     for piece in pieces:
         if (total := total + len(piece[0])) > most:
@@ -91,12 +95,14 @@ def knn(
     *,
     k: int = 10,
     metric: AnyMetric,
+    device: Any = None,
     progress: Progress | None = None,
 ) -> Neighbors:
     """The `k` nearest rows of `data` (n, d) to each of `queries` (m, d) or (d,), exactly.
 
     Without queries, each row is a query, and never matches itself. If there are fewer than `k` rows to match,
     all are returned. `progress` is called now and then, on the calling thread, with the share that is done.
+    `device="cuda"` searches on a GPU, as CUDA tensors are by default. The result is the same.
 
     >>> found = knn([[0, 0], [3, 4], [1, 0]], [[0, 0]], k=2, metric="euclidean")
     >>> found.ids.tolist(), found.distances.tolist(), found.similarities.tolist()
@@ -104,8 +110,8 @@ def knn(
     """
     chosen = base_metric(metric)
     k = require_count("k", k)
-    rows, asked, count, eligible = _inputs(data, queries, metric)
-    ids, distances = _joined(_lines(rows, asked, count, min(k, eligible), chosen.formula, progress))
+    rows, asked, count, eligible = _inputs(data, queries, metric, device)
+    ids, distances = joined(_lines(rows, asked, count, min(k, eligible), chosen.formula, progress))
     if asked and asked.is_single:
         ids, distances = ids[0], distances[0]
     _done(progress)
@@ -119,6 +125,7 @@ def within(
     metric: AnyMetric,
     max_distance: float | None = None,
     min_similarity: float | None = None,
+    device: Any = None,
     progress: Progress | None = None,
 ) -> Pairs:
     """Every pair of a query and a row of `data` that meets the threshold, which is inclusive.
@@ -132,9 +139,9 @@ def within(
     """
     chosen = base_metric(metric)
     limit = chosen.max_distance(max_distance, min_similarity)
-    rows, asked, count, eligible = _inputs(data, queries, metric)
+    rows, asked, count, eligible = _inputs(data, queries, metric, device)
     if count and eligible and isinstance(rows.rows, Shards):
-        left, right, distances = _joined(_while_they_fit(_streamed_pairs(rows, asked, limit, chosen.formula, progress)))
+        left, right, distances = joined(while_they_fit(_streamed_pairs(rows, asked, limit, chosen.formula, progress)))
     elif count and eligible:
         with naming_bad_rows(rows, asked):
             left, right, distances = threshold.within(
@@ -152,6 +159,7 @@ def duplicate_groups(
     metric: AnyMetric,
     max_distance: float | None = None,
     min_similarity: float | None = None,
+    device: Any = None,
     progress: Progress | None = None,
 ) -> Ids:
     """A label for each row of `data`. Rows share one if a chain of pairs that meet the threshold joins them.
@@ -163,7 +171,7 @@ def duplicate_groups(
     """
     chosen = base_metric(metric)
     limit = chosen.max_distance(max_distance, min_similarity)
-    rows, _, count, eligible = _inputs(data, None, metric)
+    rows, _, count, eligible = _inputs(data, None, metric, device)
     find: Any = sharded_threshold.groups if isinstance(rows.rows, Shards) else groups.groups
     with naming_bad_rows(rows):
         labels = find(rows.rows, limit, chosen.formula, progress) if eligible else np.arange(count)
@@ -172,11 +180,17 @@ def duplicate_groups(
 
 
 def stream_knn(
-    data: Any, queries: Any = None, *, k: int = 10, metric: AnyMetric, progress: Progress | None = None
+    data: Any,
+    queries: Any = None,
+    *,
+    k: int = 10,
+    metric: AnyMetric,
+    device: Any = None,
+    progress: Progress | None = None,
 ) -> Iterator[Neighbors]:
     """The result of `knn`, for one block of queries after another, so that it need not fit in memory."""
     chosen, k = base_metric(metric), require_count("k", k)
-    rows, asked, count, eligible = _inputs(data, queries, metric)
+    rows, asked, count, eligible = _inputs(data, queries, metric, device)
     for ids, distances in _lines(rows, asked, count, min(k, eligible), chosen.formula, progress):
         yield Neighbors(ids, require_representable(distances), chosen.similarities(distances))
 
@@ -188,21 +202,22 @@ def stream_within(
     metric: AnyMetric,
     max_distance: float | None = None,
     min_similarity: float | None = None,
+    device: Any = None,
     progress: Progress | None = None,
 ) -> Iterator[Pairs]:
     """The result of `within`, in order, in pieces of bounded size."""
     chosen = base_metric(metric)
     limit = chosen.max_distance(max_distance, min_similarity)
-    rows, asked, count, eligible = _inputs(data, queries, metric)
+    rows, asked, count, eligible = _inputs(data, queries, metric, device)
     if count and eligible:
         for left, right, distances in _streamed_pairs(rows, asked, limit, chosen.formula, progress):
             yield Pairs(left, right, require_representable(distances), chosen.similarities(distances))
 
 
-def repeats(data: Any, metric: AnyMetric, limit: float, progress: Progress | None = None) -> Pairs:
+def repeats(data: Any, metric: AnyMetric, limit: float, progress: Progress | None = None, device: Any = None) -> Pairs:
     """The rows to drop (`right`), each within the limit of an earlier row that is kept (`left`, the nearest such)."""
     chosen = base_metric(metric)
-    rows, _, _, eligible = _inputs(data, None, metric)
+    rows, _, _, eligible = _inputs(data, None, metric, device)
     if not eligible:
         return Pairs.none()
     stream = partial(_streamed_pairs, rows, None, limit, chosen.formula, progress)

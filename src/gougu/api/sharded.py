@@ -9,10 +9,15 @@ import numpy as np
 from gougu.api.inputs import MOST_DIMS, Input, as_collection, as_input, check_shape
 from gougu.backends.blocks import is_lazy
 from gougu.backends.budget import budget
+from gougu.backends.engine import CPU, Engine
+from gougu.backends.resident import Resident
 from gougu.backends.shards import Shards
 from gougu.kernels.rows import dense
+from gougu.kernels.sparse import Sparse
 
 _ALWAYS_FITS = 1 << 28  # bytes
+_TENSOR_TYPES = "float16", "bfloat16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"
+_NOT_SPARSE = "{} is sparse, and a GPU serves dense rows; use device='cpu'"
 
 
 def _is_past_budget(value: Any) -> bool:
@@ -40,8 +45,31 @@ def as_shards(name: str, value: Any, memory: int, client: Any = None) -> Shards:
     return Shards.of(value.astype(np.float64) if value.dtype.itemsize > 8 else value, memory, client)
 
 
-def as_streamable(name: str, value: Any, may_be_single: bool = False) -> Input[Any]:
-    """As `as_collection`, for the functions that can take `Shards`."""
+def _as_resident(name: str, tensor: Any, may_be_single: bool) -> Input[Any]:
+    """The rules for any input are applied to a stand-in of the same shape."""
+    tensor = tensor.detach()
+    is_readable = str(tensor.dtype).removeprefix("torch.") in _TENSOR_TYPES
+    kind = np.broadcast_to(np.complex64(0) if tensor.is_complex() else np.float32(0), tuple(tensor.shape))
+    given = as_input(name, kind) if may_be_single else as_collection(name, kind)
+    if str(tensor.layout) != "torch.strided":
+        raise ValueError(_NOT_SPARSE.format(name))
+    if not is_readable:
+        tensor = tensor.float() if tensor.element_size() < 4 else tensor.double()
+    return Input(name, Shards.of(Resident(tensor[None] if given.is_single else tensor), budget()), given.is_single)
+
+
+def as_streamable(name: str, value: Any, may_be_single: bool = False, engine: Engine = CPU) -> Input[Any]:
+    """As `as_collection`, for the functions that can take `Shards`. A GPU gets nothing else."""
+    if engine is not CPU:
+        given = (
+            _as_resident(name, value, may_be_single)
+            if engine.holds(value)
+            else as_streamable(name, value, may_be_single)
+        )
+        if isinstance(given.rows, Sparse):
+            raise ValueError(_NOT_SPARSE.format(name))
+        rows = given.rows if isinstance(given.rows, Shards) else Shards.of(given.rows, budget())
+        return replace(given, rows=replace(rows, engine=engine))
     if not is_streamed(value):
         return as_input(name, value) if may_be_single else as_collection(name, value)
     shards = value if isinstance(value, Shards) else as_shards(name, value, budget())

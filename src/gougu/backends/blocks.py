@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gougu.backends.resident import Resident
 from gougu.kernels.rows import AnyRows, Ids
 from gougu.kernels.sparse import Sparse
 
@@ -42,6 +43,8 @@ class Shard:
 
     def read(self, dims: int) -> AnyRows:
         source = self.source.compute(scheduler="synchronous") if is_lazy(self.source) else self.source
+        if isinstance(source, Resident):
+            return source[self.start : self.stop]
         if isinstance(source, Sparse):
             return source if len(source) == len(self) else source[np.arange(self.start, self.stop)]
         if not (callable(source) or isinstance(source, np.ndarray)):
@@ -71,6 +74,7 @@ class Block:
         rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
         del parts
         rows = rows if self.picks is None else rows[self.picks]
+        rows = np.asarray(rows) if self.steps and isinstance(rows, Resident) else rows
         rows = rows if rows.dtype == self.dtype else rows.astype(self.dtype)
         for step in self.steps:
             rows = step(rows)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gougu.backends.blocks import Block
+from gougu.backends.engine import Engine
 from gougu.backends.runners import Task
 from gougu.backends.shards import Shards
 from gougu.kernels.formulas import Formula
@@ -39,7 +40,8 @@ class Lines(NamedTuple):
 
     @property
     def limits(self) -> Array:
-        return self.distances[:, -1].copy()
+        """A view, so that a task which was drawn early still gets the latest."""
+        return self.distances[:, -1]
 
 
 class News(NamedTuple):
@@ -60,11 +62,17 @@ class News(NamedTuple):
 
 
 def _against(
-    k: int, formula: Formula, queries: AnyRows, rows: AnyRows, first_row: int, limits: Array, eligible: Array | None
+    engine: Engine,
+    k: int,
+    formula: Formula,
+    queries: AnyRows,
+    rows: AnyRows,
+    first_row: int,
+    limits: Array,
+    eligible: Array | None,
 ) -> News:
     among = EVERY_ROW if eligible is None or eligible.all() else np.flatnonzero(eligible)
-    found = in_memory.nearest(rows, queries, min(k, len(among) or len(rows)), formula, None, among, limits=limits)
-    return News.of(*found, first_row)
+    return News.of(*engine.nearest(rows, queries, min(k, len(among) or len(rows)), formula, among, limits), first_row)
 
 
 def _for_queries(
@@ -80,7 +88,7 @@ def _for_queries(
                 mask = None if eligible is None else eligible[block.start : block.stop]
                 yield (lines, block), (asked, block, block.start, lines.limits, mask)
 
-    for (lines, block), news in data.runner.map(partial(_against, k, formula), tasks()):
+    for (lines, block), news in data.runner.map(partial(_against, data.engine, k, formula), tasks()):
         news.merge_into(lines)
         meter.add(len(lines.ids) * len(block))
         if block is blocks[-1]:
@@ -88,16 +96,19 @@ def _for_queries(
 
 
 def _joined(
-    k: int, formula: Formula, starts: tuple[int, int], limits: Array, left: Array, right: Array | None = None
+    engine: Engine,
+    k: int,
+    formula: Formula,
+    starts: tuple[int, int],
+    limits: Array,
+    left: Array,
+    right: Array | None = None,
 ) -> list[News]:
     """What each of two blocks finds in the other, or one in itself."""
     if right is None:
-        return (
-            [News.of(*in_memory.nearest(left, None, min(k, len(left) - 1), formula, None), starts[0])]
-            if left[1:].size
-            else []
-        )
-    both = in_memory.nearest_across(left, right, k, formula, limits)
+        k = min(k, len(left) - 1)
+        return [News.of(*engine.nearest(left, None, k, formula), starts[0])] if k else []
+    both = engine.nearest_across(left, right, k, formula, limits)
     return [News.of(*found, start) for found, start in zip(both, reversed(starts), strict=True)]
 
 
@@ -135,7 +146,7 @@ def _for_itself(data: Shards, k: int, formula: Formula, progress: Progress | Non
 
         # Each block first meets itself, which gives its rows limits for all the other meetings.
         pairs = itertools.chain(zip(blocks), itertools.combinations(blocks, 2))
-        for pair, found in data.runner.map(partial(_joined, k, formula), map(task, pairs)):
+        for pair, found in data.runner.map(partial(_joined, data.engine, k, formula), map(task, pairs)):
             for block, news in zip(pair, found, strict=False):
                 ledger[block] = news.merge_into(ledger[block])
             meter.add(len(pair[0]) * len(pair[-1]) * len(pair) / 2)

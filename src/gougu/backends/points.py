@@ -6,27 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from gougu.backends.engine import Engine
 from gougu.backends.runners import Task
 from gougu.backends.shards import Shards
 from gougu.cluster.dense import DensePoints
 from gougu.cluster.points import Points
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import Array, Ids
-from gougu.search.scorer import EVERY_ROW, norms, paired
+from gougu.search.scorer import EVERY_ROW, paired
 from gougu.search.threshold import Found, within_own_limits
 
 
-def _assigned(centres: Array, formula: Formula, adds_up: bool, rows: Array, weights: Array) -> tuple[Array, Array, Any]:
-    points = DensePoints(rows, np.broadcast_to(weights, len(rows)), formula, len(centres), repeated=False)
-    if adds_up and points.is_spherical:
-        points.weigh_by_direction(norms(rows))
-    labels = points.assign(np.array(centres))
-    sums = points.sums(labels, points.totals(labels, len(centres))) if adds_up else 0
-    return labels.astype(np.min_scalar_type(len(centres))), points.distances(), sums
+def _assigned(
+    engine: Engine, centres: Array, formula: Formula, rows: Any, factors: Array | None = None
+) -> tuple[Array, Array, Array | None]:
+    return engine.assign(rows, centres, formula, factors)
 
 
 def _gaps(leaders: Array, formula: Formula, rows: Array, labels: Ids) -> Array:
-    return paired(leaders, rows, formula, (np.array(labels), EVERY_ROW), len(rows))
+    return paired(leaders, np.asarray(rows), formula, (np.array(labels), EVERY_ROW), len(rows))
 
 
 class ShardedPoints(DensePoints):
@@ -34,24 +32,27 @@ class ShardedPoints(DensePoints):
 
     def __init__(self, rows: Any, weights: Array, formula: Formula, *, repeated: bool) -> None:
         Points.__init__(self, rows, weights, formula)
-        self._shards: Shards = rows
+        self._shards: Shards = rows.settled() if repeated else rows
         self._adds_up = repeated
         if self.is_spherical and repeated:
-            self.weigh_by_direction(np.concatenate([own for _, own in self._shards.each(norms)]))
+            lengths = self._shards.runner.map(self._shards.engine.norms, self._tasks())
+            self.weigh_by_direction(np.concatenate([own for _, own in lengths]))
 
-    def _tasks(self, line: Array) -> Iterator[Task[slice]]:
+    def _tasks(self, *lines: Array) -> Iterator[Task[slice]]:
+        """Each block, and its part of these numbers for each row. One number stands for all if they are alike."""
         for block in self._shards.blocks():
             own = slice(block.start, block.stop)
-            yield own, (block, line[own] if line.strides[0] else line[:1])
+            yield own, (block, *(line[own] if line.strides[0] else line[:1] for line in lines))
 
     def assign(self, centres: Array) -> Ids:
         labels, self._distances = np.empty(len(self.rows), np.int64), np.empty(len(self.rows))
         self._totals = np.zeros(centres.shape)
-        work = partial(_assigned, centres, self.formula, self._adds_up)
-        for own, (own_labels, distances, sums) in self._shards.runner.map(work, self._tasks(self.weights)):
+        work = partial(_assigned, self._shards.engine, centres, self.formula)
+        tasks = self._tasks(self._factors) if self._adds_up else self._tasks()
+        for own, (own_labels, distances, sums) in self._shards.runner.map(work, tasks):
             labels[own], self._distances[own] = own_labels, distances
             with np.errstate(all="ignore"):
-                self._totals += sums
+                self._totals += 0 if sums is None else sums
         return labels
 
     def reassign(self, centres: Array, drifts: Array) -> Ids:

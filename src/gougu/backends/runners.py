@@ -1,9 +1,11 @@
 """Where tasks run: in this process, or on Dask, which schedules, retries and transports them."""
 
+import itertools
 import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -20,6 +22,14 @@ _TASKS_AHEAD = 3  # for each of the cluster's threads
 _TIMEOUT = 30  # seconds, for connecting
 
 
+def _being_read(tasks: Iterable[Task[Tag]], reader: Executor) -> Iterator[Any]:
+    """Each task with its blocks' future rows. A block that the last task had is not read again."""
+    rows: dict[Block, Future[Any]] = {}
+    for tag, arguments in tasks:
+        rows = {each: rows.get(each) or reader.submit(each.read) for each in arguments if isinstance(each, Block)}
+        yield tag, arguments, rows
+
+
 class Runner:
     """Runs one task at a time, on all threads."""
 
@@ -27,12 +37,11 @@ class Runner:
 
     def map(self, work: Callable[..., Result], tasks: Iterable[Task[Tag]]) -> Iterator[tuple[Tag, Result]]:
         """Each task's result, in order. `work` gets rows in place of each `Block`. Tasks are drawn as they are due."""
-        held: dict[Block, Any] = {}
-        for tag, arguments in tasks:
-            blocks = [each for each in arguments if isinstance(each, Block)]
-            held = {block: held[block] for block in blocks if block in held}  # the rest go before any more is read
-            held |= {block: block.read() for block in blocks if block not in held}
-            yield tag, work(*(held[each] if isinstance(each, Block) else each for each in arguments))
+        with ThreadPoolExecutor(1, "gougu-reader") as reader:
+            # The next task's blocks are read while this one runs.
+            due: Iterator[Any] = itertools.chain(_being_read(tasks, reader), [None])
+            for (tag, arguments, rows), _ in itertools.pairwise(due):
+                yield tag, work(*(rows[each].result() if isinstance(each, Block) else each for each in arguments))
 
 
 @dataclass(frozen=True, eq=False)

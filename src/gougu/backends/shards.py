@@ -2,14 +2,17 @@
 
 import bisect
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gougu.backends.blocks import Block, Shard, Step
+from gougu.backends.engine import CPU, Engine
+from gougu.backends.resident import Resident
 from gougu.backends.runners import Runner, current_client, runner_for
 from gougu.kernels import memory
 from gougu.kernels.rows import AnyRows, Array, Ids, working_type
@@ -18,13 +21,16 @@ from gougu.kernels.sparse import Sparse
 Result = TypeVar("Result")
 
 _BLOCKS_IN_BUDGET = 10  # a self-join holds two blocks, their joined copy, their preprocessed copies and its collector
-_LARGEST_BLOCK = 128 << 20  # bytes; larger ones are no faster
 _BYTES_BESIDE_A_ROW = 64
 _BLOCKS_PER_THREAD, _FEWEST_SHARED_VALUES = 6, 1 << 20  # so that a cluster's threads end together
 
 
 def _as_they_are(rows: AnyRows) -> AnyRows:
     return rows
+
+
+def _on_host(work: Callable[[Any], Result], rows: Any) -> Result:
+    return work(np.asarray(rows) if isinstance(rows, Resident) else rows)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,12 +44,13 @@ class Shards:
     client: Any = None  # Dask's
     steps: tuple[Step, ...] = ()
     names: tuple[Any, ...] = ()  # of the columns
+    engine: Engine = CPU
     is_divisible: bool = True  # part of a shard costs less to read than all of it
 
     @staticmethod
     def of(rows: Any, memory: int, client: Any = None, name: str = "") -> "Shards":
-        """From an array, which may be mapped or Dask's, or sparse rows."""
-        if isinstance(rows, np.ndarray | Sparse):
+        """From an array, which may be mapped, Dask's or a GPU's, or from sparse rows."""
+        if isinstance(rows, np.ndarray | Sparse | Resident):
             whole = (Shard(name, rows, 0, len(rows)),)
             return Shards(whole, rows.shape[1], rows.dtype, memory, client, is_divisible=not isinstance(rows, Sparse))
         rows = (rows.compute_chunk_sizes() if np.isnan(rows.shape).any() else rows).rechunk({1: -1})
@@ -80,6 +87,21 @@ class Shards:
     def then(self, step: Step) -> "Shards":
         return replace(self, steps=(*self.steps, step))
 
+    @property
+    def _is_resident(self) -> bool:
+        return not self.steps and all(isinstance(shard.source, Resident) for shard in self.shards)
+
+    def settled(self, *, is_ours: bool = False) -> "Shards":
+        """For rows that are read again and again: in the engine's own memory, if it has one and they fit there."""
+        # A block leaves room for another beside it, which rows that stay do not need.
+        fits = self.size * self.dtype.itemsize <= min(
+            2 * self.engine.largest_block, self.memory if self.steps or self.shards[1:] else math.inf
+        )
+        if self.engine is CPU or self.client is not None or self._is_resident or not (fits and len(self)):
+            return self
+        rows = Resident(self.engine.placed(self.blocks([0, len(self)])[0].read()).tensor, {} if is_ours else None)
+        return replace(Shards.of(rows, self.memory), engine=self.engine, names=self.names, is_divisible=False)
+
     def whereabouts(self, row: int) -> str:
         at = bisect.bisect_right(self._starts, row) - 1
         shard = self.shards[at]
@@ -90,7 +112,9 @@ class Shards:
         row_bytes = (
             self.dims * working_type(np.empty(0, self.stored_type)).itemsize + _BYTES_BESIDE_A_ROW + bytes_beside
         )
-        return max(min(self.memory // _BLOCKS_IN_BUDGET, _LARGEST_BLOCK) // row_bytes, 1)
+        if self._is_resident:  # its blocks take none of this process's memory
+            return max(self.engine.largest_block // row_bytes, 1)
+        return max(min(self.memory // _BLOCKS_IN_BUDGET, self.engine.largest_block) // row_bytes, 1)
 
     def cuts(self, bytes_beside: int = 0) -> list[int]:
         """Where blocks start and end. Large shards are divided evenly, and small ones are joined."""
@@ -116,7 +140,7 @@ class Shards:
 
     def each(self, work: Callable[[Any], Result], cuts: Iterable[int] | None = None) -> Iterator[tuple[Block, Result]]:
         """What `work` makes of each block's rows, in order."""
-        return self.runner.map(work, ((block, (block,)) for block in self.blocks(cuts)))
+        return self.runner.map(partial(_on_host, work), ((block, (block,)) for block in self.blocks(cuts)))
 
     def __getitem__(self, rows: Ids | slice) -> Any:
         """These rows, in memory."""

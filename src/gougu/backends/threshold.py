@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 
 from gougu.backends.blocks import Block
+from gougu.backends.engine import Engine
 from gougu.backends.runners import Task
 from gougu.backends.shards import Shards
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import Array, Ids
 from gougu.search import groups as in_memory
 from gougu.search import threshold
-from gougu.search.plan import scan_for
 from gougu.search.scan import Meter, Progress
 from gougu.search.threshold import Found, TooManyPairsError
 
@@ -22,6 +22,7 @@ _SHARE_FOR_PAIRS = 1 / 4  # of the budget
 
 
 def _pairs(
+    engine: Engine,
     limit: float,
     formula: Formula,
     starts: tuple[int, int],
@@ -30,8 +31,7 @@ def _pairs(
     left: Array,
     right: Array | None = None,
 ) -> list[Found]:
-    scan = scan_for(left, None, formula, skip_diagonal=True) if right is None else scan_for(right, left, formula)
-    pieces = threshold.collect(scan, part, len(left if right is None else right), limit, most)
+    pieces = engine.pairs(left, right, part, limit, formula, most)
     return [Found(each.queries + starts[0], each.rows + starts[1], each.distances) for each in pieces]
 
 
@@ -63,7 +63,7 @@ def stream(
 
     def search(windows: Iterator[range]) -> Iterator[tuple[range, list[Found]]]:
         pieces: list[Found] = []
-        for (window, is_last), found in runner.map(partial(_pairs, limit, formula), tasks(windows)):
+        for (window, is_last), found in runner.map(partial(_pairs, data.engine, limit, formula), tasks(windows)):
             pieces += found
             if len(window) > 1 and sum(len(piece.rows) for piece in pieces) > most:
                 raise TooManyPairsError
@@ -75,12 +75,11 @@ def stream(
     return threshold.in_windows(search, ends, (size, size), most, progress, is_self_join=queries is None)
 
 
-def _links(limit: float, formula: Formula, starts: tuple[int, int], left: Array, right: Array | None = None) -> Ids:
+def _links(
+    engine: Engine, limit: float, formula: Formula, starts: tuple[int, int], left: Array, right: Array | None = None
+) -> Ids:
     """Enough of the pairs to join the same groups, as two lines."""
-    if right is None:
-        parents = in_memory.forest(left, limit, formula, None) if len(left) > 1 else np.arange(1)
-    else:
-        parents = in_memory.forest_across(left, right, limit, formula)
+    parents = engine.forest(left, right, limit, formula)
     rows = np.flatnonzero(parents != np.arange(len(parents)))
     links = np.stack([rows, parents[rows]])
     return links + np.where(links < len(left), starts[0], starts[1] - len(left))
@@ -90,7 +89,7 @@ def groups(data: Shards, limit: float, formula: Formula, progress: Progress | No
     blocks, parents, meter = data.blocks(), np.arange(len(data)), Meter(progress, len(data) ** 2 / 2)
     pairs = (tuple(dict.fromkeys(pair)) for pair in itertools.combinations_with_replacement(blocks, 2))
     tasks = ((pair, ((pair[0].start, pair[-1].start), *pair)) for pair in pairs)
-    for pair, links in data.runner.map(partial(_links, limit, formula), tasks):
+    for pair, links in data.runner.map(partial(_links, data.engine, limit, formula), tasks):
         in_memory.join(parents, np.array(links, order="C"))
         meter.add(len(pair[0]) * len(pair[-1]) * len(pair) / 2)
     in_memory.number_groups(parents)

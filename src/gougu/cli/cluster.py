@@ -35,12 +35,15 @@ def cluster(
     measuring: options.Measuring,
     reading: options.Reading,
     scaling: options.Scaling,
+    device: options.Device = None,
 ) -> None:
     """Group the rows by k-means, under euclidean (the default, except for text) or cosine."""
     import numpy as np
 
     from gougu.api import clustering
+    from gougu.api.device import engine_for
     from gougu.api.sharded import as_streamable
+    from gougu.api.space import base_metric
     from gougu.cli import cluster_report, pictures
     from gougu.cli.job import load, named_metric
     from gougu.files.tables import WRITERS
@@ -51,8 +54,8 @@ def cluster(
     if metric := named_metric(measuring):
         clustering.formula_for_means(metric)
     output, plot = pictures.sort_out(output, plot)
-    job = load(data, None, reading, measuring, [(output, WRITERS), (plot, pictures.IMAGES)], scaling)
-    rows = as_streamable(str(data), job.data.vectors)
+    job = load(data, None, reading, measuring, [(output, WRITERS), (plot, pictures.IMAGES)], scaling, device)
+    rows = as_streamable(str(data), job.data.vectors, engine=engine_for(device, base_metric(job.metric)))
     if counts[-1] > len(rows.rows):
         raise ValueError(f"{data} has {len(rows.rows):,} rows, too few for {counts[-1]:,} clusters; lower -k")
 

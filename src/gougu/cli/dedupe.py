@@ -24,6 +24,7 @@ def dedupe(
     measuring: options.Measuring,
     reading: options.Reading,
     scaling: options.Scaling,
+    device: options.Device = None,
 ) -> None:
     """Drop each row that is within a threshold of an earlier row which is kept."""
     import numpy as np
@@ -36,11 +37,13 @@ def dedupe(
     from gougu.files.tables import WRITERS
     from gougu.storage.atomic import replacing
 
-    job = load(data, None, reading, measuring, [(output, [*WRITERS, *saving.WRITERS]), (dropped, WRITERS)], scaling)
+    job = load(
+        data, None, reading, measuring, [(output, [*WRITERS, *saving.WRITERS]), (dropped, WRITERS)], scaling, device
+    )
     rows = job.data
     saving.require_writable(rows, output.suffix.lower() if output else "")
     with console.progress_bar("Searching") as progress:
-        found = repeats(rows.vectors, job.metric, job.limit(threshold), progress)
+        found = repeats(rows.vectors, job.metric, job.limit(threshold), progress, device)
     kept = np.delete(np.arange(len(rows)), found.right)
 
     def reasons() -> Iterator[pl.DataFrame]:

@@ -178,9 +178,10 @@ def search(
     reading: Reading,
     measuring: Measuring,
     output: Path | None,
+    device: str | None,
 ) -> pl.DataFrame:
     check_destinations([(output, WRITERS)], [path, *(formats.shards(queries) if isinstance(queries, Path) else [])])
-    index = Index.open(path)
+    index = Index.open(path, device=device)
     _check_measuring(index, measuring)
     own_ids = index.ids
     id_type = pl.String if own_ids.dtype.hasobject else pl.Int64

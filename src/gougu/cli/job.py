@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from gougu.api.device import engine_for
 from gougu.api.space import AnyMetric, Space, base_metric
 from gougu.cli import console
 from gougu.cli.options import Measuring, Reading, Scaling, Threshold
@@ -57,6 +58,7 @@ def load(
     measuring: Measuring,
     outputs: Sequence[tuple[Path | None, Collection[str]]],
     scaling: Scaling | None,
+    device: str | None = None,
 ) -> Job:
     """`queries` is a file, or typed texts. Without `scaling`, nothing is streamed.
 
@@ -74,6 +76,7 @@ def load(
         raise ValueError("--model needs texts to embed; add --text COLUMN")
     if reading.text and scaling and scaling != Scaling():
         raise ValueError("--memory and --scheduler stream stored vectors, and not --text; embed the texts first")
+    engine_for(device, metric or as_metric("cosine"))
     inputs = [shard for path in (data, queries) if isinstance(path, Path) for shard in formats.shards(path)]
     check_destinations(outputs, inputs)
     if indexes := [path for path in inputs if is_container(path)]:

@@ -22,6 +22,7 @@ _scaling = functools.partial(typer.Option, rich_help_panel="Large data")
 
 _PROGRAM_BYTES = 300_000_000  # Python, the libraries and the compiled code
 
+Device = Annotated[str | None, _scaling(help="cuda, or one such as cuda:1, to run on a GPU.")]
 Scheduler = Annotated[str | None, _scaling(help="Run on the Dask cluster at this address, such as tcp://HOST:8786.")]
 VectorColumns = Annotated[
     str | None, _reading(help="The vectors' column or array, or columns such as a,b or a:z or 'x*'.")

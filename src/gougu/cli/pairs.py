@@ -15,6 +15,7 @@ def pairs(
     measuring: options.Measuring,
     reading: options.Reading,
     scaling: options.Scaling,
+    device: options.Device = None,
 ) -> None:
     """List every pair that meets a threshold. The pairs are streamed, so there may be any number."""
     import polars as pl
@@ -23,7 +24,7 @@ def pairs(
     from gougu.cli.output import deliver, described, measures, side_by_side
     from gougu.files.tables import WRITERS
 
-    job = load(data, queries, reading, measuring, [(output, WRITERS)], scaling)
+    job = load(data, queries, reading, measuring, [(output, WRITERS)], scaling, device)
 
     def as_table(found: gg.Pairs) -> pl.DataFrame:
         left, left_columns = described(job.asked, found.left, "left", "left_")
@@ -34,7 +35,9 @@ def pairs(
         with console.progress_bar("Searching") as progress:
             found = filter(
                 len,
-                gg.stream_within(*job.sides, metric=job.metric, max_distance=job.limit(threshold), progress=progress),
+                gg.stream_within(
+                    *job.sides, metric=job.metric, device=device, max_distance=job.limit(threshold), progress=progress
+                ),
             )
             yield as_table(next(found, gg.Pairs.none()))
             yield from map(as_table, found)

@@ -19,6 +19,7 @@ def search(
     measuring: options.Measuring,
     reading: options.Reading,
     scaling: options.Scaling,
+    device: options.Device = None,
 ) -> None:
     """Find the nearest neighbours of each query, in a file of vectors or in an index."""
     import polars as pl
@@ -35,14 +36,14 @@ def search(
 
         if scaling != options.Scaling():
             raise ValueError("--memory and --scheduler are for files of vectors; an index is mapped, and searched here")
-        deliver([indexed.search(data, queries or query or None, k, reading, measuring, output)], output)
+        deliver([indexed.search(data, queries or query or None, k, reading, measuring, output, device)], output)
         return
-    job = load(data, queries or query or None, reading, measuring, [(output, WRITERS)], scaling)
+    job = load(data, queries or query or None, reading, measuring, [(output, WRITERS)], scaling, device)
 
     def pieces() -> Iterator[pl.DataFrame]:
         first = 0
         with console.progress_bar("Searching") as progress:
-            for found in gg.stream_knn(*job.sides, k=k, metric=job.metric, progress=progress):
+            for found in gg.stream_knn(*job.sides, k=k, metric=job.metric, device=device, progress=progress):
                 yield neighbours(job.asked, first, found, *described(job.data, found.ids.ravel(), "id"))
                 first += len(found.ids)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gougu.kernels.layout import FLOAT_RUN, OFFSET, SLACK, Frame, Packed
+from gougu.kernels.layout import FLOAT_RUN, OFFSET, SLACK, Frame, Packed, Slack
 from gougu.kernels.rows import OCTET, Element, Reader, Rows, octets, prefetch, reader
 from gougu.kernels.vector import (
     Number,
@@ -123,8 +123,7 @@ class Group:
     def store_offset(self, frame: Frame, offset: Value, squares: Value, error: Number, trusted: Value) -> Value:
         """Store the terms OFFSET and SLACK, and return the first."""
         norm = sqrt(squares)
-        quadratic, linear, constant = (each.astype(np.float32) for each in frame.slack)
-        slack = quadratic * ((norm + error) * (norm + error) + abs(offset)) + linear * norm + constant
+        slack = Slack(*(each.astype(np.float32) for each in frame.slack)).for_row(norm, error, offset)
         lowered = where(trusted & (squares < LOUD), offset - slack, math.nan)
         self.store_term(SLACK, slack)
         self.store_term(OFFSET, lowered)

@@ -9,7 +9,7 @@ have floats alone. Rows are packed `Tile.rows` to a panel, and queries `Tile.que
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -115,11 +115,14 @@ class Packed(NamedTuple):
 
 
 class Slack(NamedTuple):
-    """A row of norm n has the slack: quadratic * ((n + ERROR)^2 + |offset|) + linear * n + constant."""
+    """How much of all rounding is charged to a row."""
 
     quadratic: Real = 0.0
     linear: Real = 0.0
     constant: Real = 0.0
+
+    def for_row(self, norm: Any, error: Any, offset: Any) -> Any:
+        return self.quadratic * ((norm + error) * (norm + error) + abs(offset)) + self.linear * norm + self.constant
 
 
 class Frame(NamedTuple):

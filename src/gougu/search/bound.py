@@ -38,13 +38,16 @@ class KeyMap(NamedTuple):
     shift: float = 0.0
     power: float = 1.0  # any other power is halved as well
 
-    def key_above(self, distance: float) -> np.float32:
-        """A float32 that is no less than the key of this distance."""
+    def ceiling(self, distance: float) -> float:
+        """The key of this distance, raised so far that it is no lower once it is rounded to float32."""
         key = distance * self.query_scale * self.data_scale + self.shift
         if self.power != 1:
             key = (key * key if self.power == 2 else np.power(key, self.power)) / 2
-        key = max(key, -(2.0**127))
-        return np.float32(key + abs(key) * 2.0**-22 + 2.0**-120)
+        return key + abs(key) * 2.0**-22 + 2.0**-120
+
+    def key_above(self, distance: float) -> np.float32:
+        key = self.ceiling(distance)
+        return np.float32(key if key > -(2.0**127) or distance != distance else -(2.0**127))
 
 
 @np.errstate(over="ignore")
