@@ -19,6 +19,7 @@ from benchmarks import (
     recommending,
     sparse_search,
     streaming,
+    survey,
 )
 from gougu.kernels import isa, pool
 
@@ -32,6 +33,7 @@ SUITES = {
     "Recommending": recommending,
     "Doctor": diagnosis,
     "Large data": streaming,
+    "Other inputs": survey,
 }
 _SPECIALISTS = (
     "similaripy",

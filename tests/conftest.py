@@ -26,6 +26,13 @@ def modelled_vnni_step(sums, unsigned, signed):
     return sums
 
 
+def modelled_arm_step(sums, left, right):
+    """What Arm's manual says that SDOT does."""
+    for byte in range(4):
+        sums = sums + (left << 24 - 8 * byte >> 24) * (right << 24 - 8 * byte >> 24)
+    return sums
+
+
 def runnable(chosen):
     """The instruction set, or on a CPU without it the same tile around a model of its step."""
     if chosen.runs_on(isa.host()):
@@ -33,7 +40,7 @@ def runnable(chosen):
     portable = isa.INSTRUCTION_SETS[-1]
     if chosen.add_halves:
         return replace(portable, name=f"modelled {chosen.name}", rows=chosen.rows, queries=chosen.queries)
-    return replace(chosen, name=f"modelled {chosen.name}", step=modelled_vnni_step)
+    return replace(chosen, name=f"modelled {chosen.name}", step=modelled_vnni_step if chosen.bias else modelled_arm_step)
 
 
 @pytest.fixture

@@ -54,11 +54,27 @@ def test_gathered_tiles_and_codes_compile_for_vnni(name, cpu):
         ("+avx2,-avx512vnni,+avxvnni", ["avx-vnni", "avx2", "portable"]),
         ("+avx2,+avx512f,-avx512vnni,+avxvnniint8", ["avx2", "portable"]),
         ("+neon", ["portable"]),
+        ("+neon,+dotprod", ["arm-dot", "portable"]),
     ],
 )
 def test_a_cpu_is_offered_only_what_it_runs(features, expected):
     target = isa.Target("", "", features)
     assert [each.name for each in isa.INSTRUCTION_SETS if each.runs_on(target)] == expected
+
+
+def test_apple_processors_are_offered_their_tile():
+    assert BY_NAME["arm-dot"].runs_on(isa.Target("arm64-apple-darwin24", "apple-m1", ""))
+
+
+@pytest.mark.skipif(platform.machine() not in ("aarch64", "arm64"), reason="needs LLVM's Arm back end")
+@pytest.mark.parametrize("cpu", ["apple-m1", "neoverse-n1"])
+def test_arms_inner_loop_keeps_its_sums_in_registers(cpu):
+    machine = routines.target_machine(isa.host()._replace(cpu=cpu, features=""))
+    tile = Tile(BY_NAME["arm-dot"], Formula("dot"), "int8", "bounds")
+    assembly = machine.emit_assembly(routines.build(tiles.sweep, "sweep", machine, tile=tile))
+    [loop] = [block for block in re.split(r"\n\s+b\.\w+\s|\n\.?LBB", assembly) if "sdot" in block]
+    assert loop.count("sdot") == 24
+    assert "[sp" not in loop
 
 
 def test_the_environment_chooses_the_instruction_set(monkeypatch):

@@ -1,6 +1,7 @@
 """The instruction sets: for each, the shape of its tile and its 8-bit dot-product step."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -27,7 +28,7 @@ def host() -> Target:
 
 
 # A step takes three vectors of 32-bit words: sums, four unsigned bytes a word, and four signed bytes a word.
-# It adds the products of each word's bytes to that word's sum. Sums wrap around.
+# It adds the products of each word's bytes to that word's sum. Sums wrap around. Arm's step takes both sides as signed.
 Step = Callable[[Value, Value, Value], Value]
 
 
@@ -39,6 +40,11 @@ def _vnni_step(bits: int) -> Step:
         return concatenate([instruction(name, np.int32, lanes, *operands) for operands in registers])
 
     return step
+
+
+def _arm_step(sums: Value, left: Value, right: Value) -> Value:
+    registers = zip(sums.split(4), left.view(np.int8).split(16), right.view(np.int8).split(16), strict=True)
+    return concatenate([instruction("aarch64.neon.sdot.v4i32.v16i8", np.int32, 4, *operands) for operands in registers])
 
 
 def _avx2_step(sums: Value, unsigned: Value, signed: Value) -> Value:
@@ -74,6 +80,7 @@ class InstructionSet:
     add_halves: Callable[[Value], Value] | None = field(default=None, repr=False)
     # Features to do without, so that a forced instruction set runs as it would on a CPU of its own.
     hides: str = field(default="", repr=False)
+    bias: int = 128  # added to rows' codes, to make them unsigned
 
     def narrowed(self, rows: int) -> "InstructionSet":
         """For gathered queries: two registers wide, since a narrow panel is skipped more often, or one for few rows."""
@@ -81,7 +88,10 @@ class InstructionSet:
         return replace(self, rows=min(self.rows, lanes if rows <= lanes else 2 * lanes))
 
     def runs_on(self, target: Target) -> bool:
-        return not self.needs or any(f"+{need}" in target.features.split(",") for need in self.needs)
+        features = target.features.split(",")
+        if re.match("(arm64|aarch64)-apple", target.triple):  # all have it, and LLVM may not list their features
+            features.append("+dotprod")
+        return not self.needs or any(f"+{need}" in features for need in self.needs)
 
 
 # Fastest first.
@@ -89,6 +99,7 @@ INSTRUCTION_SETS = (
     InstructionSet("avx512-vnni", 64, 6, ("avx512vnni",), _vnni_step(512)),
     InstructionSet("avx-vnni", 16, 6, ("avxvnni", "avx512vnni"), _vnni_step(256)),
     InstructionSet("avx2", 16, 6, ("avx2",), _avx2_step, _avx2_add_halves, hides=",-avx512f,-avxvnni"),
+    InstructionSet("arm-dot", 16, 6, ("dotprod",), _arm_step, bias=0),
     InstructionSet("portable", 8, 4, (), _portable_step, _portable_add_halves),
 )
 

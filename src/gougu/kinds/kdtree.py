@@ -17,10 +17,10 @@ from gougu.kernels.boxes import FAN, LEAF
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import bound
 from gougu.kernels.rows import Array, Ids, NotFiniteError
-from gougu.kinds import tree
+from gougu.kinds import climb
 from gougu.kinds.kind import Found, Kind, Request
-from gougu.kinds.tree import NO_SLOT, Climber, Ruler, Tree
-from gougu.search import heap
+from gougu.search.tree import Climber, Ruler, Tree
+from gougu.search import heap, tree
 from gougu.search.bound import spread_out
 from gougu.search.nearest import NOBODY
 from gougu.search.scorer import run_scoring, scorer_for
@@ -39,15 +39,7 @@ class KdTree(Kind):
         self._formula, self._columns = formula, columns
         self._trees: list[Tree] = []
         self._firsts: list[int] = []  # each tree has the slots up to the next one's first
-        is_cosine = formula.family == "cosine"
-        measured = Formula(
-            "minkowski", 2.0 if is_cosine else 1.0 if formula.p == 1 else 2.0 if formula.p <= 2 else math.inf
-        )
-        addresses = (
-            routines.address(boxes.totals, formula=measured, dtype=rows.dtype, of_boxes=each) for each in (False, True)
-        )
-        is_exact = measured == formula and len(columns) == rows.shape[1]
-        self._ruler = Ruler(next(addresses), next(addresses), measured.p == 2, is_cosine, is_exact)
+        self._ruler = Ruler.under(formula, rows.dtype, len(columns) == rows.shape[1])
 
     @staticmethod
     def serves(formula: Formula) -> bool:
@@ -105,32 +97,19 @@ class KdTree(Kind):
         self._trees, self._firsts = [], []
         self.extend(rows, 0, None)
 
-    def _in_order_of_place(self, points: Array) -> Ids:
-        """Queries that follow one another then find the same leaves in the cache."""
-        places = np.arange(len(points))
-        if len(points) < 1000 or self._trees[0].points.nbytes < 1 << 19:
-            return places
-
-        def locate(start: int, stop: int) -> None:
-            tree.locate(self._trees[0], self._ruler, Climber.new(), points, places, start, stop)
-
-        pool.run_in_slices(locate, len(points), pool.step_size(len(points), 200))
-        places.sort()
-        return places & NO_SLOT
-
     def search(self, rows: Array, request: Request) -> Found:
         queries, k, count = request.queries, request.k, len(request.queries)
         if not np.isfinite(queries).all():
             raise NotFiniteError
         points, scorer = self._points(queries).astype(np.float64, copy=False), scorer_for(queries, rows, self._formula)
-        found, order = Found.blank(count, k), self._in_order_of_place(points)
+        found, order = Found.blank(count, k), tree.in_order_of_place(self._trees[0], self._ruler, points)
         eligible = request.eligible[: 0 if count > 100 and request.eligible.all() else None]  # spares a read at random
         size = pool.step_size(count, self.cost(rows, count, k, 0))
 
         def step(each: Tree, own: Ids) -> list[Ids]:
             results = found.slots, found.distances, each is self._trees[-1]
             done, _ = run_scoring(
-                partial(tree.search, each, self._ruler, Climber.new(), points, own, eligible, *results, _ALLOWANCE),
+                partial(climb.search, each, self._ruler, Climber.new(), points, own, eligible, *results, _ALLOWANCE),
                 scorer,
             )
             return [own[done:]] if done < len(own) else []
@@ -150,11 +129,11 @@ class KdTree(Kind):
         steps += [partial(found.slots.fill, NOBODY), partial(found.distances.fill, math.inf)]
         for each in self._trees:
             results = request.eligible, found.slots, found.distances, each is self._trees[-1]
-            steps.append(bound(tree.search, each, self._ruler, Climber.new(), point, np.arange(1), *results, 0, scorer))
+            steps.append(bound(climb.search, each, self._ruler, Climber.new(), point, np.arange(1), *results, 0, scorer))
         return steps
 
     def cost(self, rows: Array, queries: int, k: int, effort: float) -> float:
         """Effort is 1 over the share of rows that are eligible."""
         if k > heap.LONG:
             return math.inf
-        return max(effort, 1) * (300 + 80 * k) * 1.4 ** min(max(len(self._columns) - 3, 0), 12)
+        return max(effort, 1) * tree.query_cost(len(self._columns), k)

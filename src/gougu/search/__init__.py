@@ -4,7 +4,7 @@
 pairs that survive to a collector: `nearest`, `threshold`, `groups` or `matrix`. Tiles only ever rule pairs out,
 on the strength of the proof in `bound`. Whatever is kept has been judged by the exact routine (`scorer`).
 
-`sparse_scan` does the same job for sparse rows, and feeds the same collectors.
+`sparse_scan` does the same job for sparse rows and `tree_scan` for few dimensions, and both feed the same collectors.
 
 A collector is a NamedTuple of arrays, shared by all threads, with three methods:
 

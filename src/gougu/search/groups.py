@@ -57,7 +57,7 @@ class Forest(NamedTuple):
             self.accept(query, row, scorer.distance(query, row, row))
 
     def accept(self, query: int, row: int, distance: float) -> bool:
-        if distance <= self.limit:
+        if distance <= self.limit and _root(self.parents, query) != _root(self.parents, row):
             acquire(self.lock, 0)
             _unite(self.parents, query, row)
             release(self.lock, 0)

@@ -19,7 +19,7 @@ from gougu.kernels.jit import helper, kernel, subroutine, with_methods
 from gougu.kernels.pool import step_size
 from gougu.kernels.rows import AnyRows, Array, Ids
 from gougu.kernels.sparse import Sparse
-from gougu.search import copies, heap
+from gougu.search import copies, heap, shortcuts, tree_scan
 from gougu.search.bound import KeyMap
 from gougu.search.plan import AnyScan, scan_for
 from gougu.search.scan import FEWEST_CODED_DIMS, Progress, memory_budget
@@ -242,6 +242,9 @@ def nearest(
     wanted, budget = only or range(len(asked)), memory_budget(data) * 3 // 4
     count, room, subset, shared_room = len(wanted), 0, among, None
     if not isinstance(data, Sparse):
+        assert not isinstance(queries, Sparse)
+        if not (len(among) or only) and (found := shortcuts.nearest(data, queries, k, formula, progress)):
+            return found
         room = waiting_room(data, k)
         subset = copies.without_crowds(data, k + itself) if count >= 64 and not len(among) else among
         shared_room = _room_for_all(data, k, room, budget) if itself and not (len(subset) or only) else None
@@ -271,7 +274,8 @@ def nearest(
 def nearest_across(left: Array, right: Array, k: int, formula: Formula, limits: Array) -> list[tuple[Ids, Array]]:
     """What each side finds in the other, from one visit to each pair. `limits` are the left's and then the right's."""
     both, split = np.concatenate([left, right]), len(left)
-    room = _room_for_all(both, k, waiting_room(both, k), memory_budget(both))
+    suits_tree = tree_scan.suits(len(right), both.shape[1], split, formula)
+    room = None if suits_tree else _room_for_all(both, k, waiting_room(both, k), memory_budget(both))
     if (
         room is None
         or len(_tied_with_every_row(both, formula)) > len(both) / 100

@@ -1,4 +1,4 @@
-"""One k-d tree, which never changes, and the compiled search through it.
+"""One k-d tree, which never changes, and the steps of a descent through it.
 
 Points are halved along their widest column until sixteen are left. Every eight leaves, or nodes, then go under one
 node that holds their bounding boxes, so one vector routine measures all eight. Node i of a level has the children
@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gougu.kernels import pool
+from gougu.kernels import boxes, pool, routines
 from gougu.kernels.boxes import FAN, LEAF
-from gougu.kernels.formulas import LARGEST_SAFE, SMALLEST_SAFE
+from gougu.kernels.formulas import LARGEST_SAFE, SMALLEST_SAFE, Formula
 from gougu.kernels.intrinsics import as_index, call, lowest_bit
 from gougu.kernels.jit import helper, kernel
 from gougu.kernels.rows import Array, Ids
@@ -22,7 +22,6 @@ from gougu.search.scorer import Scorer
 NO_SLOT = 2**32 - 1
 _MOST_LEVELS = 12
 _AT_ONCE = 1 << 14  # points that one step sorts out completely
-_LONGEST_SORTED = 64  # a longer line of results is kept as a heap
 
 
 class Tree(NamedTuple):
@@ -93,12 +92,12 @@ def grow(points: Array, first_slot: int) -> Tree:
     pool.run(arrange, runs)
     leaves, slots = _grouped(points[order], LEAF, None), _grouped((order + first_slot).astype(np.uint32), LEAF, NO_SLOT)
     starts, sizes = shape_for(len(leaves))
-    lows, highs, boxes, earliest = leaves, leaves, [], [slots]
+    lows, highs, corners, earliest = leaves, leaves, [], [slots]
     for _ in sizes:
-        boxes.append(_grouped(np.stack([lows.min(axis=-1), highs.max(axis=-1)], axis=-1), FAN, None))
+        corners.append(_grouped(np.stack([lows.min(axis=-1), highs.max(axis=-1)], axis=-1), FAN, None))
         earliest.append(_grouped(earliest[-1].min(axis=-1), FAN, None))
-        lows, highs = boxes[-1][:, :, 0], boxes[-1][:, :, 1]
-    return Tree(leaves, slots, np.concatenate(boxes), np.concatenate(earliest[1:]), starts, sizes)
+        lows, highs = corners[-1][:, :, 0], corners[-1][:, :, 1]
+    return Tree(leaves, slots, np.concatenate(corners), np.concatenate(earliest[1:]), starts, sizes)
 
 
 class Ruler(NamedTuple):
@@ -109,6 +108,21 @@ class Ruler(NamedTuple):
     is_squared: bool
     is_cosine: bool  # the points are unit rows
     is_exact: bool  # a total is the exact routine's own
+
+    @staticmethod
+    def under(formula: Formula, dtype: np.dtype[np.floating], has_every_column: bool) -> "Ruler":
+        is_cosine = formula.family == "cosine"
+        measured = Formula("minkowski", 2.0 if is_cosine else 1.0 if formula.p == 1 else 2.0 if formula.p <= 2 else math.inf)
+        points, nodes = (routines.address(boxes.totals, formula=measured, dtype=dtype, of_boxes=each) for each in (False, True))
+        return Ruler(points, nodes, measured.p == 2, is_cosine, measured == formula and has_every_column)
+
+
+@helper
+def distance_for(ruler: Ruler, total: float) -> float:
+    """NaN if only the exact routine can say."""
+    if not ruler.is_exact or (ruler.is_squared and not SMALLEST_SAFE < total < LARGEST_SAFE):
+        return math.nan
+    return math.sqrt(total) if ruler.is_squared else total
 
 
 class Climber(NamedTuple):
@@ -124,36 +138,16 @@ class Climber(NamedTuple):
 
 
 @helper
-def _limit(ruler: Ruler, distance: float) -> float:
+def limit_for(ruler: Ruler, distance: float) -> float:
     """A total above this is farther than the distance."""
     radius = math.sqrt(2 * distance + 1e-10) + 3e-7 if ruler.is_cosine else distance
     return (radius * radius if ruler.is_squared else radius) * (1 + 1e-10) + 2.0**-1000
 
 
 @helper
-def _distance(ruler: Ruler, total: float) -> float:
-    """NaN if only the exact routine can say."""
-    if not ruler.is_exact or (ruler.is_squared and not SMALLEST_SAFE < total < LARGEST_SAFE):
-        return math.nan
-    return math.sqrt(total) if ruler.is_squared else total
-
-
-@helper
-def _keep(slots: Ids, distances: Array, slot: int, distance: float) -> None:
-    """The farthest is first, in a heap or in full order."""
-    if len(slots) > _LONGEST_SORTED:
-        heap.sink(distances, slots, len(slots), 0, distance, slot)
-        return
-    at = 0
-    while at + 1 < len(slots) and heap.is_after(distances[at + 1], slots[at + 1], distance, slot):
-        slots[at], distances[at], at = slots[at + 1], distances[at + 1], at + 1
-    slots[at], distances[at] = slot, distance
-
-
-@helper
-def _open(tree: Tree, ruler: Ruler, climber: Climber, point: Array, level: int, node: int, limit: float) -> None:
-    boxes = tree.boxes[tree.starts[level] + node]
-    marks = as_index(call(ruler.of_boxes, (point, boxes, len(point), limit, climber.totals[level])))
+def open_node(tree: Tree, ruler: Ruler, climber: Climber, point: Array, level: int, node: int, limit: float) -> None:
+    corners = tree.boxes[tree.starts[level] + node]
+    marks = as_index(call(ruler.of_boxes, (point, corners, len(point), limit, climber.totals[level])))
     climber.nodes[level] = node
     climber.open_children[level] = marks & (1 << min(tree.sizes[level] - node * FAN, FAN)) - 1
 
@@ -168,71 +162,50 @@ def _nearest_lane(totals: Array, marks: int) -> int:
     return best
 
 
-@kernel
-def search(
-    tree: Tree,
-    ruler: Ruler,
-    climber: Climber,
-    points: Array,
-    queries: Ids,
-    eligible: Array,
-    all_slots: Ids,
-    all_distances: Array,
-    is_last: bool,
-    allowance: int,
-    scorer: Scorer,
-) -> int:
-    """Improve each query's line, and sort it after the last tree. Returns how many were done within the allowance."""
-    top, leaf_totals = len(tree.sizes) - 1, climber.totals[_MOST_LEVELS]
-    for done, query in enumerate(queries):
-        if allowance < 0:
-            return done
-        point, slots, distances = points[query], all_slots[query], all_distances[query]
-        limit, level = _limit(ruler, distances[0]), top
-        _open(tree, ruler, climber, point, top, 0, limit)
-        while level <= top:
-            marks = climber.open_children[level]
-            lane = _nearest_lane(climber.totals[level], marks) if marks else 0
-            if not marks or climber.totals[level, lane] > limit:
-                level += 1
-                continue
-            climber.open_children[level], node = marks & ~(1 << lane), climber.nodes[level]
-            # Among many rows at one distance, only the earlier can still win.
-            if tree.earliest[tree.starts[level] + node, lane] > slots[0] and (
-                (distances[0] == 0) or _distance(ruler, climber.totals[level, lane]) >= distances[0]
-            ):
-                continue
-            child, allowance = node * FAN + lane, allowance - 1
-            if level:
-                level -= 1
-                _open(tree, ruler, climber, point, level, child, limit)
-                continue
-            marks = as_index(call(ruler.of_points, (point, tree.points[child], len(point), limit, leaf_totals)))
-            while marks:
-                lane, marks = lowest_bit(marks), marks & (marks - 1)
-                slot = as_index(tree.slots[child, lane])
-                if leaf_totals[lane] > limit or slot == NO_SLOT or (len(eligible) and not eligible[slot]):
-                    continue
-                distance = _distance(ruler, leaf_totals[lane])
-                distance = scorer.distance(query, slot, slot) if math.isnan(distance) else distance
-                if heap.is_after(distances[0], slots[0], distance, slot):
-                    _keep(slots, distances, slot, distance)
-                    limit = _limit(ruler, distances[0])
-        if is_last and len(slots) > _LONGEST_SORTED:
-            heap.sort_heap(distances, slots)
-        elif is_last:
-            for at in range(len(slots) // 2):
-                slots[at], slots[-1 - at] = slots[-1 - at], slots[at]
-                distances[at], distances[-1 - at] = distances[-1 - at], distances[at]
-    return len(queries)
+@helper
+def next_child(climber: Climber, top: int, level: int, limit: float) -> tuple[int, int]:
+    """The level and the lane of the nearest child that is still open and in reach. The level is above `top` if none is."""
+    while level <= top:
+        marks = climber.open_children[level]
+        lane = _nearest_lane(climber.totals[level], marks) if marks else 0
+        if marks and not climber.totals[level, lane] > limit:
+            climber.open_children[level] = marks & ~(1 << lane)
+            return level, lane
+        level += 1
+    return level, 0
+
+
+@helper
+def open_leaf(tree: Tree, ruler: Ruler, climber: Climber, point: Array, leaf: int, limit: float) -> int:
+    """A bit for each of its points that is in reach. Their totals are the climber's last line."""
+    return as_index(call(ruler.of_points, (point, tree.points[leaf], len(point), limit, climber.totals[_MOST_LEVELS])))
 
 
 @kernel
-def locate(tree: Tree, ruler: Ruler, climber: Climber, points: Array, places: Ids, start: int, stop: int) -> None:
+def _locate(tree: Tree, ruler: Ruler, climber: Climber, points: Array, places: Ids, start: int, stop: int) -> None:
     """A low node near each point, with the point's number in the lower 32 bits."""
     for query in range(start, stop):
         node = 0
         for level in range(len(tree.sizes) - 1, 0, -1):
-            _open(tree, ruler, climber, points[query], level, node, math.inf)
+            open_node(tree, ruler, climber, points[query], level, node, math.inf)
             node = node * FAN + _nearest_lane(climber.totals[level], climber.open_children[level])
         places[query] = node << 32 | query
+
+
+def in_order_of_place(tree: Tree, ruler: Ruler, points: Array) -> Ids:
+    """Queries that follow one another then find the same leaves in the cache."""
+    places = np.arange(len(points))
+    if len(points) < 1000 or tree.points.nbytes < 1 << 19:
+        return places
+
+    def locate(start: int, stop: int) -> None:
+        _locate(tree, ruler, Climber.new(), points, places, start, stop)
+
+    pool.run_in_slices(locate, len(points), pool.step_size(len(points), 200))
+    places.sort()
+    return places & NO_SLOT
+
+
+def query_cost(dims: int, k: int) -> float:
+    """Roughly, in nanoseconds."""
+    return (300 + 80 * k) * 1.4 ** min(max(dims - 3, 0), 12)
