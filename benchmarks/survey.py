@@ -40,7 +40,9 @@ def _rows(shape: Shape, count: int = 0, seed: int = 0) -> Any:
     count, dims, dtype, random = count or shape[0], *shape[1:], np.random.default_rng(seed)
     if dtype == "sparse":
         columns = (dims * random.random(30 * count) ** 3).astype(int)
-        return sparse.csr_array((random.random(30 * count, np.float32), (np.arange(count).repeat(30), columns)), (count, dims))
+        return sparse.csr_array(
+            (random.random(30 * count, np.float32), (np.arange(count).repeat(30), columns)), (count, dims)
+        )
     rows = np.random.default_rng(9).standard_normal((50, dims), np.float32)[random.integers(50, size=count)]
     rows += random.standard_normal(rows.shape, np.float32)
     return np.clip(128 + 25 * rows, 0, 255).astype(dtype) if dtype == "uint8" else rows.astype(dtype, copy=False)
@@ -56,7 +58,10 @@ def _knn(shape: Shape, asked: int, k: int = 10) -> Entrants:
     others, their_k = (queries, k) if asked else (rows, k + 1)
     if shape[2] == "sparse":
         finder = neighbors.NearestNeighbors(n_neighbors=k, metric="cosine", n_jobs=-1)
-        return Entrants(partial(gg.knn, rows, queries, metric="cosine"), {"scikit-learn": lambda: finder.fit(rows).kneighbors(queries)})
+        return Entrants(
+            partial(gg.knn, rows, queries, metric="cosine"),
+            {"scikit-learn": lambda: finder.fit(rows).kneighbors(queries)},
+        )
     rivals = {}
     if shape[1] < 8:
         rivals["SciPy's kd-tree"] = lambda: cKDTree(rows, balanced_tree=False).query(others, their_k, workers=-1)
@@ -88,13 +93,19 @@ def _threshold(shape: Shape, as_groups: bool) -> Entrants:
 
 def _matrix(shape: Shape, metric: str) -> Entrants:
     left, right = _rows(shape), _rows(shape, seed=1)
-    return Entrants(partial(gg.distances, left, right, metric=metric), {"scikit-learn": partial(metrics.pairwise_distances, left, right, metric)})
+    return Entrants(
+        partial(gg.distances, left, right, metric=metric),
+        {"scikit-learn": partial(metrics.pairwise_distances, left, right, metric)},
+    )
 
 
 def _paired(shape: Shape) -> Entrants:
     left, right = _rows(shape), _rows(shape, seed=1)
     wide = np.result_type(left, np.float32)
-    return Entrants(partial(gg.paired_distances, left, right, metric="euclidean"), {"NumPy": lambda: np.linalg.norm(np.subtract(left, right, dtype=wide), axis=1)})
+    return Entrants(
+        partial(gg.paired_distances, left, right, metric="euclidean"),
+        {"NumPy": lambda: np.linalg.norm(np.subtract(left, right, dtype=wide), axis=1)},
+    )
 
 
 def _normalize(shape: Shape) -> Entrants:
@@ -104,7 +115,10 @@ def _normalize(shape: Shape) -> Entrants:
 
 def _scale(shape: Shape) -> Entrants:
     rows = _rows(shape)
-    return Entrants(lambda: gg.Space("euclidean", scale="zscore").fit_transform(rows), {"scikit-learn": lambda: preprocessing.StandardScaler().fit_transform(rows)})
+    return Entrants(
+        lambda: gg.Space("euclidean", scale="zscore").fit_transform(rows),
+        {"scikit-learn": lambda: preprocessing.StandardScaler().fit_transform(rows)},
+    )
 
 
 def _quantiles(shape: Shape) -> Entrants:
@@ -142,7 +156,9 @@ def _index(shape: Shape, step: str) -> Entrants:
     def reopen() -> Any:
         faiss.write_index(theirs, _path("index.faiss"))
         pl.DataFrame({"id": ids}).write_ipc(_path("ids.arrow"))
-        return faiss.read_index(_path("index.faiss")), {id: row for row, id in enumerate(pl.read_ipc(_path("ids.arrow"))["id"])}
+        return faiss.read_index(_path("index.faiss")), {
+            id: row for row, id in enumerate(pl.read_ipc(_path("ids.arrow"))["id"])
+        }
 
     def search(**options: Any) -> Any:
         return [[ids[row] for row in line] for line in theirs.search(_floats(queries), 10, **options)[1]]
@@ -154,7 +170,10 @@ def _index(shape: Shape, step: str) -> Entrants:
     steps = {
         "build": (lambda: gg.Index(rows, ids, metric="euclidean"), build),
         "search": (lambda: ours.search(queries), search),
-        "search among a tenth": (lambda: ours.search(queries, only=some), lambda: search(params=faiss.SearchParameters(sel=faiss.IDSelectorBatch(numbered())))),
+        "search among a tenth": (
+            lambda: ours.search(queries, only=some),
+            lambda: search(params=faiss.SearchParameters(sel=faiss.IDSelectorBatch(numbered()))),
+        ),
         "upsert a tenth": (lambda: ours.upsert(rows[::10], some), upsert),
         "save and open": (lambda: (ours.save(_path("index.gougu")), gg.Index.open(_path("index.gougu"))), reopen),
     }
@@ -163,7 +182,11 @@ def _index(shape: Shape, step: str) -> Entrants:
 
 def _ratings(users: int, items: int, count: int) -> pl.DataFrame:
     random = np.random.default_rng(0)
-    table = {"user": users * random.random(count) ** 1.5, "item": items * random.random(count) ** 3, "rating": random.integers(1, 6, count)}
+    table = {
+        "user": users * random.random(count) ** 1.5,
+        "item": items * random.random(count) ** 3,
+        "rating": random.integers(1, 6, count),
+    }
     return pl.DataFrame(table).cast(pl.Int64).unique(["user", "item"], maintain_order=True)
 
 
@@ -174,7 +197,9 @@ def _recommend(users: int, items: int, count: int) -> Entrants:
 
     def rival() -> Any:
         places = [pd.factorize(table[name].to_numpy())[0] for name in ("user", "item")]
-        unit = preprocessing.normalize(ratings := sparse.csr_matrix((table["rating"].to_numpy().astype(np.float32), places)))
+        unit = preprocessing.normalize(
+            ratings := sparse.csr_matrix((table["rating"].to_numpy().astype(np.float32), places))
+        )
         return sp_matmul_topn(sp_matmul_topn(unit, unit.T.tocsr(), 101, n_threads=2), ratings, 10, n_threads=2)
 
     return Entrants(lambda: gg.Recommender().fit(*table).recommend(), {"sparse_dot_topn": rival})
@@ -193,9 +218,13 @@ def _reading(suffix: str) -> Entrants:
 _PREAMBLE = "import sys, numpy as np, pandas as pd; X = np.load(sys.argv[1]); "
 _FLAT = "import faiss; index = faiss.IndexFlatL2(X.shape[1]); index.add(X); "
 _SCRIPTS = {
-    "search {} -m euclidean -o out.csv": _FLAT + "D, I = index.search(X, 11); pd.DataFrame({'id': I.ravel(), 'd': D.ravel()}).to_csv('out.csv')",
-    "pairs {} -m euclidean --max-distance 11 -o out.csv": _FLAT + "_, D, I = index.range_search(X, 121); pd.DataFrame({'id': I, 'd': D}).to_csv('out.csv')",
-    "cluster {} -k 8 -o out.csv": "from sklearn.cluster import KMeans; pd.Series(KMeans(8).fit_predict(X)).to_csv('out.csv')",
+    "search {} -m euclidean -o out.csv": _FLAT
+    + "D, I = index.search(X, 11); pd.DataFrame({'id': I.ravel(), 'd': D.ravel()}).to_csv('out.csv')",
+    "pairs {} -m euclidean --max-distance 11 -o out.csv": _FLAT
+    + "_, D, I = index.range_search(X, 121); pd.DataFrame({'id': I, 'd': D}).to_csv('out.csv')",
+    "cluster {} -k 8 -o out.csv": (
+        "from sklearn.cluster import KMeans; pd.Series(KMeans(8).fit_predict(X)).to_csv('out.csv')"
+    ),
     "index build {} -m euclidean -o out.gougu": _FLAT + "faiss.write_index(index, 'out.faiss')",
 }
 
@@ -236,7 +265,13 @@ def races() -> Iterator[Race]:
         for shape in (300_000, 97, "float32"), (20_000, 1536, "float16"):
             yield _race(f"`Index`, {step}", _index, shape, step)
     for size in (1000, 500, 30_000), (50_000, 20_000, 1_500_000):
-        yield Race("`Recommender`, fit and recommend", f"{size[0]:,} users, {size[1]:,} items", None, None, partial(_recommend, *size))
+        yield Race(
+            "`Recommender`, fit and recommend",
+            f"{size[0]:,} users, {size[1]:,} items",
+            None,
+            None,
+            partial(_recommend, *size),
+        )
     for suffix in (".csv", ".parquet", ".jsonl"):
         yield Race("`read_vectors`", f"20,000 x 97, {suffix}", None, None, partial(_reading, suffix))
     for line in _SCRIPTS:

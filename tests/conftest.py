@@ -40,7 +40,9 @@ def runnable(chosen):
     portable = isa.INSTRUCTION_SETS[-1]
     if chosen.add_halves:
         return replace(portable, name=f"modelled {chosen.name}", rows=chosen.rows, queries=chosen.queries)
-    return replace(chosen, name=f"modelled {chosen.name}", step=modelled_vnni_step if chosen.bias else modelled_arm_step)
+    return replace(
+        chosen, name=f"modelled {chosen.name}", step=modelled_vnni_step if chosen.bias else modelled_arm_step
+    )
 
 
 @pytest.fixture

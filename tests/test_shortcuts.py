@@ -27,7 +27,10 @@ def searches(rows, queries, metric):
 
 
 @pytest.mark.parametrize("metric", METRICS, ids=str)
-@pytest.mark.parametrize(("kind", "count", "dims"), [("ties", 700, 2), ("tiny", 300, 3), ("huge", 300, 8), ("crowded", 4200, 1), ("bytes", 500, 3)])
+@pytest.mark.parametrize(
+    ("kind", "count", "dims"),
+    [("ties", 700, 2), ("tiny", 300, 3), ("huge", 300, 8), ("crowded", 4200, 1), ("bytes", 500, 3)],
+)
 def test_a_tree(kind, count, dims, metric, monkeypatch, search_log):
     rows, queries = rows_of(kind, count, dims, 0), rows_of(kind, 70, dims, 1)
     monkeypatch.setattr(tree_scan, "suits", lambda *shape: False)

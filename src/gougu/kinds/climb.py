@@ -80,5 +80,3 @@ def search(
                 slots[at], slots[-1 - at] = slots[-1 - at], slots[at]
                 distances[at], distances[-1 - at] = distances[-1 - at], distances[at]
     return len(queries)
-
-

@@ -12,18 +12,18 @@ from typing import Self
 
 import numpy as np
 
-from gougu.kernels import boxes, pool, routines
+from gougu.kernels import pool
 from gougu.kernels.boxes import FAN, LEAF
 from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import bound
 from gougu.kernels.rows import Array, Ids, NotFiniteError
 from gougu.kinds import climb
 from gougu.kinds.kind import Found, Kind, Request
-from gougu.search.tree import Climber, Ruler, Tree
 from gougu.search import heap, tree
 from gougu.search.bound import spread_out
 from gougu.search.nearest import NOBODY
 from gougu.search.scorer import run_scoring, scorer_for
+from gougu.search.tree import Climber, Ruler, Tree
 from gougu.search.unit import unit_rows
 from gougu.storage.container import Stored, prefixed, require
 
@@ -129,7 +129,9 @@ class KdTree(Kind):
         steps += [partial(found.slots.fill, NOBODY), partial(found.distances.fill, math.inf)]
         for each in self._trees:
             results = request.eligible, found.slots, found.distances, each is self._trees[-1]
-            steps.append(bound(climb.search, each, self._ruler, Climber.new(), point, np.arange(1), *results, 0, scorer))
+            steps.append(
+                bound(climb.search, each, self._ruler, Climber.new(), point, np.arange(1), *results, 0, scorer)
+            )
         return steps
 
     def cost(self, rows: Array, queries: int, k: int, effort: float) -> float:

@@ -36,7 +36,9 @@ def _sort_lines(apart: Array, ids: Ids, distances: Array) -> None:
     pool.run_in_slices(sort, len(apart), pool.step_size(len(apart), 30 * apart.shape[1]))
 
 
-def _by_sorting(data: Array, queries: Array | None, k: int, formula: Formula, progress: Progress | None) -> tuple[Ids, Array] | None:
+def _by_sorting(
+    data: Array, queries: Array | None, k: int, formula: Formula, progress: Progress | None
+) -> tuple[Ids, Array] | None:
     """A float64 matrix holds the exact routine's distances."""
     asked = data if queries is None else queries
     ids, distances, meter = np.empty((len(asked), k), np.int64), np.empty((len(asked), k)), Meter(progress, len(asked))
@@ -52,7 +54,9 @@ def _by_sorting(data: Array, queries: Array | None, k: int, formula: Formula, pr
     return ids, distances
 
 
-def nearest(data: Array, queries: Array | None, k: int, formula: Formula, progress: Progress | None) -> tuple[Ids, Array] | None:
+def nearest(
+    data: Array, queries: Array | None, k: int, formula: Formula, progress: Progress | None
+) -> tuple[Ids, Array] | None:
     """None for any other shape."""
     count, has_means = len(data if queries is None else queries), formula.is_product and formula.family != "dot"
     if k == 1 and queries is not None and has_means and len(data) <= _MOST_CENTRES and count >= _FEWEST_QUERIES:

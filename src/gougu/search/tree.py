@@ -17,7 +17,6 @@ from gougu.kernels.intrinsics import as_index, call, lowest_bit
 from gougu.kernels.jit import helper, kernel
 from gougu.kernels.rows import Array, Ids
 from gougu.search import heap
-from gougu.search.scorer import Scorer
 
 NO_SLOT = 2**32 - 1
 _MOST_LEVELS = 12
@@ -112,8 +111,12 @@ class Ruler(NamedTuple):
     @staticmethod
     def under(formula: Formula, dtype: np.dtype[np.floating], has_every_column: bool) -> "Ruler":
         is_cosine = formula.family == "cosine"
-        measured = Formula("minkowski", 2.0 if is_cosine else 1.0 if formula.p == 1 else 2.0 if formula.p <= 2 else math.inf)
-        points, nodes = (routines.address(boxes.totals, formula=measured, dtype=dtype, of_boxes=each) for each in (False, True))
+        measured = Formula(
+            "minkowski", 2.0 if is_cosine else 1.0 if formula.p == 1 else 2.0 if formula.p <= 2 else math.inf
+        )
+        points, nodes = (
+            routines.address(boxes.totals, formula=measured, dtype=dtype, of_boxes=each) for each in (False, True)
+        )
         return Ruler(points, nodes, measured.p == 2, is_cosine, measured == formula and has_every_column)
 
 
@@ -164,7 +167,7 @@ def _nearest_lane(totals: Array, marks: int) -> int:
 
 @helper
 def next_child(climber: Climber, top: int, level: int, limit: float) -> tuple[int, int]:
-    """The level and the lane of the nearest child that is still open and in reach. The level is above `top` if none is."""
+    """The level and lane of the nearest child that is open and in reach. The level is above `top` if none is."""
     while level <= top:
         marks = climber.open_children[level]
         lane = _nearest_lane(climber.totals[level], marks) if marks else 0

@@ -41,7 +41,15 @@ def suits(rows: int, dims: int, queries: int, formula: Formula) -> bool:
 
 @kernel
 def _scan_queries(
-    grown: Tree, ruler: Ruler, climber: Climber, points: Array, queries: Ids, unit: float, pairing: Pairing, collector: Collector, scorer: Scorer
+    grown: Tree,
+    ruler: Ruler,
+    climber: Climber,
+    points: Array,
+    queries: Ids,
+    unit: float,
+    pairing: Pairing,
+    collector: Collector,
+    scorer: Scorer,
 ) -> int:
     """`unit` is the distance whose key is 1. Returns how many queries were finished."""
     top, totals = len(grown.sizes) - 1, climber.totals[-1]
@@ -50,7 +58,7 @@ def _scan_queries(
             return done
         if collector.cutoff(query) < 0:
             continue
-        point, level, limit = points[done], top, limit_for(ruler, collector.cutoff(query) * unit)
+        point, level, limit = points[done], top, limit_for(ruler, float(collector.cutoff(query)) * unit)
         open_node(grown, ruler, climber, point, top, 0, limit)
         while True:
             level, lane = next_child(climber, top, level, limit)
@@ -71,7 +79,7 @@ def _scan_queries(
                 distance = distance_for(ruler, totals[lane])
                 scorer.tally[SCORED] += 1
                 if collector.accept(query, row, scorer.distance(query, row, row) if math.isnan(distance) else distance):
-                    limit = limit_for(ruler, collector.cutoff(query) * unit)
+                    limit = limit_for(ruler, float(collector.cutoff(query)) * unit)
     return len(queries)
 
 
@@ -87,7 +95,16 @@ class TreeScan:
     has_bounds = False
     scoring_cost = 0.0
 
-    def __init__(self, data: Array, queries: Array | None, formula: Formula, subset: Ids, skip_diagonal: bool, mutual: bool, progress: Progress | None) -> None:
+    def __init__(
+        self,
+        data: Array,
+        queries: Array | None,
+        formula: Formula,
+        subset: Ids,
+        skip_diagonal: bool,
+        mutual: bool,
+        progress: Progress | None,
+    ) -> None:
         points = _points(data[subset] if len(subset) else data, formula)
         self._tree, self._ruler = tree.grow(points, 0), Ruler.under(formula, points.dtype, has_every_column=True)
         if len(subset):
@@ -120,7 +137,17 @@ class TreeScan:
 
         def step(own: slice) -> list[slice]:
             with lend_collector() as collector:
-                loop = partial(_scan_queries, self._tree, self._ruler, Climber.new(), points[own], ids[own], self._unit, self._pairing, collector)
+                loop = partial(
+                    _scan_queries,
+                    self._tree,
+                    self._ruler,
+                    Climber.new(),
+                    points[own],
+                    ids[own],
+                    self._unit,
+                    self._pairing,
+                    collector,
+                )
                 done, _ = run_scoring(loop, self.scorer)
             self._meter.add(done)
             return [slice(own.start + done, own.stop)] if done < len(ids[own]) else []
