@@ -39,9 +39,10 @@ def _rows(shape: Shape, count: int = 0, seed: int = 0) -> Any:
     """Around fifty topics; or sparse, with columns of very unequal use."""
     count, dims, dtype, random = count or shape[0], *shape[1:], np.random.default_rng(seed)
     if dtype == "sparse":
-        columns = (dims * random.random(30 * count) ** 3).astype(int)
+        columns = (dims * random.random(30 * count) ** 3).astype(np.int32)
         return sparse.csr_array(
-            (random.random(30 * count, np.float32), (np.arange(count).repeat(30), columns)), (count, dims)
+            (random.random(30 * count, np.float32), (np.arange(count, dtype=np.int32).repeat(30), columns)),
+            (count, dims),
         )
     rows = np.random.default_rng(9).standard_normal((50, dims), np.float32)[random.integers(50, size=count)]
     rows += random.standard_normal(rows.shape, np.float32)

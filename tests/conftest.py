@@ -41,7 +41,7 @@ def runnable(chosen):
     if chosen.add_halves:
         return replace(portable, name=f"modelled {chosen.name}", rows=chosen.rows, queries=chosen.queries)
     return replace(
-        chosen, name=f"modelled {chosen.name}", step=modelled_vnni_step if chosen.bias else modelled_arm_step
+        chosen, name=f"modelled {chosen.name}", step=modelled_arm_step if chosen.is_signed else modelled_vnni_step
     )
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import gougu as gg
 from gougu.api.search import repeats
-from gougu.search import shortcuts, tree_scan
+from gougu.search import short_centres, shortcuts, tree_scan
 from tests.test_shards import assert_same, tied
 
 METRICS = ["cosine", "euclidean", "manhattan", "chebyshev", gg.minkowski(3)]
@@ -62,3 +62,15 @@ def test_k_of_one_and_k_near_the_number_of_rows(k, asked, kind, metric, monkeypa
     found = gg.knn(rows, queries, k=k, metric=metric)
     monkeypatch.setattr(shortcuts, "nearest", lambda *given: None)
     assert_same(found, gg.knn(rows, queries, k=k, metric=metric))
+
+
+@pytest.mark.parametrize("kind", ["ties", "tiny", "huge", "bytes"])
+@pytest.mark.parametrize("dims", [1, 7])
+def test_short_rows_find_the_same_centres(kind, dims, monkeypatch):
+    rows, centres = rows_of(kind, 700, dims, 0), rows_of(kind, 20, dims, 1)
+    expected = gg.knn(centres, rows, k=1, metric="euclidean")
+    monkeypatch.setattr(shortcuts, "_FEWEST_QUERIES", 1)
+    monkeypatch.setattr(short_centres, "_FEWEST_ROWS", 1)
+    assert_same(gg.knn(centres, rows, k=1, metric="euclidean"), expected)
+    with pytest.raises(ValueError, match="queries row 700 holds NaN"):
+        gg.knn(centres, np.vstack([rows, np.full(dims, np.nan)]), k=1, metric="euclidean")

@@ -1,3 +1,3 @@
-from gougu.cli import main
+from gougu.cli import run
 
-main()
+run()

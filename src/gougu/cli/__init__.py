@@ -1,5 +1,6 @@
 """The `gougu` command. Each subcommand imports the library only when it runs, so that `--help` is quick."""
 
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -45,6 +46,16 @@ app.add_typer(
     ),
     name="index",
 )
+
+
+def run() -> None:
+    """`main`, for a process of its own."""
+    # Importing and compiling make millions of objects that stay, and collecting among them takes a fifth of the start.
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main() -> None:

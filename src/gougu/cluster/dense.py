@@ -11,8 +11,8 @@ from gougu.kernels.intrinsics import run_routine
 from gougu.kernels.memory import aligned
 from gougu.kernels.rows import OCTET, Array, Element, Ids, rows_of
 from gougu.kernels.transfer import transfer
-from gougu.search.centres import CentreScan
 from gougu.search.scorer import norms
+from gougu.search.short_centres import centre_scan_for
 from gougu.search.tasks import round_up
 from gougu.search.unit import unit_rows
 
@@ -25,7 +25,7 @@ _FEWEST_COLUMNS = 64  # for a thread
 class DensePoints(Points[Array]):
     def __init__(self, rows: Array, weights: Array, formula: Formula, clusters: int, *, repeated: bool) -> None:
         super().__init__(rows, weights, formula)
-        self._scan = CentreScan(rows, formula, clusters, repeated=repeated)
+        self._scan = centre_scan_for(rows, formula, clusters, repeated=repeated)
         if self.is_spherical and repeated:
             self.weigh_by_direction(norms(rows))
 

@@ -9,7 +9,7 @@ from gougu.kernels.intrinsics import as_index, lowest_bit, prefetch
 from gougu.kernels.jit import kernel
 from gougu.kernels.rows import Array, Ids
 from gougu.kernels.sparse import Sparse, SparseRows
-from gougu.search.scorer import paired
+from gougu.search.scorer import norms
 from gougu.search.sparse_centres import SparseCentreScan
 from gougu.search.unit import sparse_unit_rows
 
@@ -68,8 +68,7 @@ class SparsePoints(Points[Sparse]):
         super().__init__(rows, weights, formula)
         self._scan = SparseCentreScan(rows, formula)
         if self.is_spherical:
-            origin = Sparse(rows.rows._replace(starts=np.zeros_like(rows.rows.starts)), rows.dims)
-            self.weigh_by_direction(paired(origin, rows, Formula("minkowski", 2.0)))
+            self.weigh_by_direction(norms(rows))
 
     def centres_at(self, rows: Ids) -> Sparse:
         chosen = self.rows[rows]

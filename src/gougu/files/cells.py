@@ -41,9 +41,9 @@ def holds_numbers(column: pl.Series, is_text: bool) -> bool:
     """One mistyped cell does not make a column text. It is named when the column is read."""
     if column.dtype != pl.String:
         return column.dtype.is_numeric() or column.dtype == pl.Boolean
-    plain = column.head(_SAMPLE).cast(pl.Float64, strict=False).null_count() == 0 < len(column)
-    spelt = _tidied(pl.col("cell")).str.strip_suffix("-").str.contains(NUMBER)
-    return is_text and (plain or _mostly(column, spelt))
+    if is_text and column.head(_SAMPLE).cast(pl.Float64, strict=False).null_count() == 0 < len(column):
+        return True
+    return is_text and _mostly(column, _tidied(pl.col("cell")).str.strip_suffix("-").str.contains(NUMBER))
 
 
 def holds_codes(column: pl.Series) -> bool:
@@ -213,6 +213,8 @@ def all_retyped(table: pl.DataFrame) -> pl.DataFrame:
 
 def whole_if_possible(column: pl.Series) -> pl.Series:
     """So that 30 is not written back as 30.0."""
+    if len(column) and column.dtype.is_float() and column[0] % 1:
+        return column
     whole = column.cast(pl.Int64, strict=False)
     return whole if whole.equals(column) else column
 

@@ -2,6 +2,7 @@
 
 import re
 from itertools import pairwise
+from typing import Any
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from gougu.files.contents import RATING_ROLES, Contents, Hints
 
 Row = list[str | None]
 
-_HEAD_ROWS = 200
+_HEAD_ROWS, _HEAD_CELLS = 200, 4000
 _NUMERIC = re.compile(f"{cells.NUMBER}|{cells.BRACKETED}|{cells.BARE}")
 _MISSING = re.compile(r"[+-]?inf|nan|n/?a|null|none|\?|#.*[!?]", re.IGNORECASE)
 
@@ -92,10 +93,18 @@ def unique(names: list[str]) -> list[str]:
     return list(seen)
 
 
+def _is_blank(texts: Any) -> Any:
+    return texts.str.strip_chars().fill_null("") == ""
+
+
 def _without_blanks(grid: pl.DataFrame) -> pl.DataFrame:
-    blank = pl.all().str.strip_chars().fill_null("") == ""
-    grid = grid.filter(~pl.all_horizontal(blank))
-    return grid[:, [not empty for empty in grid.select(blank.all()).row(0)]]
+    """A column is looked at whole only while some row may yet be blank, or if its own first rows are."""
+    suspects = grid.with_row_index(" ")
+    for name in grid.columns:
+        suspects = suspects.filter(_is_blank(suspects[name])) if len(suspects) else suspects
+    grid = grid.filter(~pl.row_index().is_in(suspects[" "].implode())) if len(suspects) else grid
+    blank_heads = grid.head(_HEAD_ROWS).select(_is_blank(pl.all()).all()).row(0)
+    return grid[:, [not (may_be and _is_blank(column).all()) for may_be, column in zip(blank_heads, grid, strict=True)]]
 
 
 def _top(head: list[Row], hints: Hints) -> tuple[int, bool]:
@@ -119,7 +128,8 @@ def as_table(grid: pl.DataFrame, hints: Hints) -> Contents:
     grid = _without_blanks(grid)
     if grid.is_empty():
         raise ValueError("it is empty")
-    head = [[cell if cell and not cell.isspace() else None for cell in row] for row in grid.head(_HEAD_ROWS).rows()]
+    first_rows = grid.head(min(max(_HEAD_CELLS // grid.width, 40), _HEAD_ROWS)).rows()
+    head = [[cell if cell and not cell.isspace() else None for cell in row] for row in first_rows]
     start, has_header = _top(head, hints)
     titles: Row = head[start] if has_header else [None] * grid.width
     table = grid[start + has_header :]

@@ -42,7 +42,8 @@ def decoded(path: Path) -> str:
     if 0 < 5 * as_utf8.count("\ufffd") < len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
         line = as_utf8.count("\n", 0, as_utf8.index("\ufffd")) + 1
         raise ValueError(f"it is UTF-8 except in line {line}, which is cut off or in another encoding")
-    text = str(match).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = str(match).removeprefix("\ufeff")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     if not text or text.isspace():
         raise ValueError("it is empty")
     return text
@@ -140,7 +141,7 @@ def json_lines(path: Path, hints: Hints) -> Contents:
     if re.match(r"\[\s*[-\d]", text):
         text = re.sub(r"(?m)^\[.*", r'{"vector": \g<0>}', text)
     is_array = re.match(r"\[\s*\{", text)
-    table = (pl.read_json if is_array else pl.read_ndjson)(io.StringIO(text), infer_schema_length=None)
+    table = (pl.read_json if is_array else pl.read_ndjson)(io.BytesIO(text.encode()), infer_schema_length=None)
     # Past 32 keys, Polars gives the columns in no fixed order.
     first = json.JSONDecoder().raw_decode(text, text.index("{"))[0] if table.width else {}
     return Contents(

@@ -28,7 +28,7 @@ def host() -> Target:
 
 
 # A step takes three vectors of 32-bit words: sums, four unsigned bytes a word, and four signed bytes a word.
-# It adds the products of each word's bytes to that word's sum. Sums wrap around. Arm's step takes both sides as signed.
+# It adds the products of each word's bytes to that word's sum. Sums wrap around.
 Step = Callable[[Value, Value, Value], Value]
 
 
@@ -80,7 +80,7 @@ class InstructionSet:
     add_halves: Callable[[Value], Value] | None = field(default=None, repr=False)
     # Features to do without, so that a forced instruction set runs as it would on a CPU of its own.
     hides: str = field(default="", repr=False)
-    bias: int = 128  # added to rows' codes, to make them unsigned
+    is_signed: bool = False  # its step takes both sides as signed
 
     def narrowed(self, rows: int) -> "InstructionSet":
         """For gathered queries: two registers wide, since a narrow panel is skipped more often, or one for few rows."""
@@ -99,7 +99,7 @@ INSTRUCTION_SETS = (
     InstructionSet("avx512-vnni", 64, 6, ("avx512vnni",), _vnni_step(512)),
     InstructionSet("avx-vnni", 16, 6, ("avxvnni", "avx512vnni"), _vnni_step(256)),
     InstructionSet("avx2", 16, 6, ("avx2",), _avx2_step, _avx2_add_halves, hides=",-avx512f,-avxvnni"),
-    InstructionSet("arm-dot", 16, 6, ("dotprod",), _arm_step, bias=0),
+    InstructionSet("arm-dot", 16, 6, ("dotprod",), _arm_step, is_signed=True),
     InstructionSet("portable", 8, 4, (), _portable_step, _portable_add_halves),
 )
 

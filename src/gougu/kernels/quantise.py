@@ -1,7 +1,8 @@
 """Rounds eight rows to 8-bit codes, each at the finest scale that its tile can sum without overflow.
 
-x86's dot-product step wants one side unsigned, so there the codes of data rows are stored plus 128. Each query then
-starts its sums at -128 times the sum of its codes. Sums may wrap on the way: only where they end must fit.
+x86's dot-product step wants one side unsigned, so the codes of data rows are stored plus 128. Each query then
+starts its sums at -128 times the sum of its codes. Arm's tile takes the 128 off again, and starts at 0.
+Sums may wrap on the way: only where they end must fit.
 """
 
 import math
@@ -70,7 +71,7 @@ def _finest_scale(group: Group, columns: Pointer, tile: Tile, signed: bool) -> t
 
 
 def _starting_sum(halves: list[Value], tile: Tile) -> Value:
-    low, high = (half.astype(np.int32) * -tile.isa.bias for half in halves)
+    low, high = (half.astype(np.int32) * (0 if tile.isa.is_signed else -128) for half in halves)
     return (low & 0xFFFF) | (high << 16) if tile.isa.add_halves else low + high
 
 
@@ -81,7 +82,7 @@ def quantise(group: Group, columns: Pointer, tile: Tile, *, signed: bool) -> Val
     """
     layout = group.layout
     per_unit, norm = _finest_scale(group, columns, tile, signed)
-    rounder = ROUNDER if signed else ROUNDER + tile.isa.bias
+    rounder = ROUNDER if signed else ROUNDER + 128
     missed = zeros(np.float64, OCTET)
     for first in loop(0, layout.octets, tile.code_run):
         halves = [zeros(np.float32, OCTET) for _ in _HALVES]

@@ -126,7 +126,8 @@ def _code_products(tile: Tile, operands: Operands) -> list[Value]:
     layout, isa = operands.layout, tile.isa
 
     def step(total: Value, rows: Value, query: Value) -> Value:
-        return isa.step(total, rows.view(np.int32), query.view(np.int32))
+        codes = (rows.view(np.uint8) ^ 128 if isa.is_signed else rows).view(np.int32)
+        return isa.step(total, codes, query.view(np.int32))
 
     totals = _zeros(tile, np.int32)
     for first in loop(0, layout.octets, tile.code_run):

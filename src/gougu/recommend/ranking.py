@@ -25,6 +25,9 @@ class Scores(NamedTuple):
     seen: SparseRows
     totals: Array  # the scan's own
 
+    def sharpen(self, query: int, rows: Array, totals: Array, lows: Array) -> None:
+        pass
+
     def hold(self, query: int, held: bool) -> None:
         for item in self.seen.columns[self.seen.starts[query] : self.seen.starts[query + 1]]:
             self.totals[item] = _SEEN if held else UNMET

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gougu.kernels.formulas import Formula
-from gougu.kernels.jit import with_methods
+from gougu.kernels.jit import helper, with_methods
 from gougu.kernels.rows import Array, Ids
 from gougu.kernels.sieve import Line
 from gougu.kernels.sparse import Sparse, SparseRows
@@ -34,6 +34,12 @@ SIMILARITIES: dict[str, tuple[int, Centring]] = {
 _FILL, _SUM, _SQUARES, _COUNT = range(4)  # a row's totals
 _NOISE = 1e-12  # a variance under this share of the squares is rounding
 _HUGE = 1e25
+_ROUNDING = 2.0**-22
+
+
+@helper
+def _low(distance: float, overlap: float, min_overlap: int, shrinkage: float) -> float:
+    return distance * overlap / (overlap + shrinkage) - _ROUNDING if overlap >= min_overlap else math.inf
 
 
 @with_methods
@@ -49,6 +55,9 @@ class Shared(NamedTuple):
     columns: int
     min_overlap: int
     shrinkage: float
+    # Under the cosine of rows whose gaps are zeros: `sums` as one line, and 1 over each row's norm. Otherwise empty.
+    products: Array
+    inverse_norms: Array
 
     def hold(self, query: int, held: bool) -> None:
         pass
@@ -66,6 +75,17 @@ class Shared(NamedTuple):
     def line(self, query: int) -> Line:
         """It rules out only the rows with too little overlap, and puts those with most first."""
         return Line((self.min_overlap - 0.5) * _HUGE, -_HUGE, 0.0, 0.0)
+
+    def sharpen(self, query: int, rows: Array, totals: Array, lows: Array) -> None:
+        """The cosine, nearly. Found for all rows in one loop, it spares scoring all but the best."""
+        products, inverse_norms, squares = self.products, self.inverse_norms, self.query_totals[query, _SQUARES]
+        if not (len(products) and squares > 0):
+            return
+        scale, settings = -1 / math.sqrt(squares), (self.min_overlap, self.shrinkage)
+        for at in range(len(rows)):
+            lows[at] = _low(scale * products[rows[at]] * inverse_norms[rows[at]], totals[at], *settings)
+        for row in range(0 if len(rows) else len(totals)):
+            lows[row] = _low(scale * products[row] * inverse_norms[row], totals[row], *settings)
 
     def stranger_floor(self, query: int, row: int) -> float:
         return math.inf
@@ -137,6 +157,10 @@ class Comparison:
     min_overlap: int
     shrinkage: float
 
+    @property
+    def _is_plain_cosine(self) -> bool:
+        return SIMILARITIES[self.similarity][0] == _COSINE and self.missing == "zero"
+
     def _prepared(self, rows: Sparse) -> tuple[Sparse, Array]:
         values, totals = rows.rows.values.astype(np.float64), np.zeros((len(rows), 4))
         # Where ratings are centred, the mean is 0.
@@ -168,16 +192,19 @@ class Comparison:
         )
         width = 1 if self.missing != "skip" else 5
 
+        squares = row_totals[: len(self.rows) * self._is_plain_cosine, _SQUARES]
+        inverse_norms = 1 / np.sqrt(np.where(squares > 0, squares, math.inf))
+
         def sums_for(*_: object) -> Shared:
-            return Shared(None, np.zeros((len(self.rows), width)), query_totals, row_totals, *settings)  # type: ignore[arg-type]
+            sums = np.zeros((len(self.rows), width))
+            return Shared(None, sums, query_totals, row_totals, *settings, sums.ravel()[: len(squares)], inverse_norms)  # type: ignore[arg-type]
 
         return PostingScan.among_met(columns, asked, sums_for, skip_diagonal=queries is None)
 
     def neighbours(self, k: int, queries: Sparse | None = None, only: range | None = None) -> Sparse:
         """For each row or query, or `only` some, its k most similar rows among those whose similarity is above 0."""
         k = min(k, len(self.rows) - (queries is None))
-        is_plain_cosine = SIMILARITIES[self.similarity][0] == _COSINE and self.missing == "zero"
-        if k and queries is None and is_plain_cosine and self.min_overlap == 1 and not self.shrinkage:
+        if k and queries is None and self._is_plain_cosine and self.min_overlap == 1 and not self.shrinkage:
             # The search's own bounds rule most rows out.
             ids, distances = nearest.nearest(self.rows, None, k, Formula("cosine"), None, only=only)
             return as_sparse(ids, np.subtract(1, distances, out=distances), len(self.rows))

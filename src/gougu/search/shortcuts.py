@@ -7,9 +7,9 @@ import numpy as np
 from gougu.kernels import pool
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import Array, Ids, NotFiniteError
-from gougu.search.centres import CentreScan
 from gougu.search.matrix import matrix
 from gougu.search.scan import Meter, Progress
+from gougu.search.short_centres import centre_scan_for
 
 _MOST_CENTRES, _FEWEST_QUERIES = 4096, 20_000
 _FEWEST_SORTED, _SORTED_AT_ONCE = 1 << 16, 1 << 19  # entries
@@ -18,7 +18,7 @@ _FEWEST_SORTED, _SORTED_AT_ONCE = 1 << 16, 1 << 19  # entries
 def _nearest_centres(data: Array, queries: Array, formula: Formula) -> tuple[Ids, Array]:
     if not np.isfinite(centres := np.array(data, np.float64, order="C")).all():
         raise NotFiniteError
-    scan = CentreScan(queries, formula, len(data), repeated=False)
+    scan = centre_scan_for(queries, formula, len(data), repeated=False)
     return scan.assign(centres)[:, None], scan.distances()[:, None]
 
 

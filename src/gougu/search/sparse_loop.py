@@ -230,6 +230,9 @@ def scan_queries(
         if crowded:
             call(index.write_lows, (line, totals, index.terms[first_row:], len(totals), work.lows))
         count = len(totals) if crowded else _take_met(index, query, first_row, line, work)
+        sums.sharpen(
+            query, work.met_rows[: 0 if crowded else count], totals if crowded else work.met_totals[:count], work.lows
+        )
         _collect(index, query, first_row, count, k, work, pairing, collector, sums)
         if crowded:
             for row in range(len(totals)):

@@ -34,6 +34,9 @@ class Sums(Protocol):
     def line(self, query: int) -> Line:
         """A lower bound on the keys of this query's pairs."""
 
+    def sharpen(self, query: int, rows: Array, totals: Array, lows: Array) -> None:
+        """Replace the line's bounds with better ones, for the listed rows or else for all."""
+
     def stranger_floor(self, query: int, row: int) -> float:
         """No stranger's key is below this, from this row on in their order."""
 
@@ -54,6 +57,9 @@ class Products(NamedTuple):
     is_exact: Array  # for each query, whether its totals are the exact routine's
     spread_product: int
     finish: int
+
+    def sharpen(self, query: int, rows: Array, totals: Array, lows: Array) -> None:
+        pass
 
     def hold(self, query: int, held: bool) -> None:
         starts, columns, values = self.exact.queries[:3]
@@ -95,6 +101,9 @@ class Gaps(NamedTuple):
     trusted_above: float  # a sum is used as it is if it keeps more than this share of the strangers'
     finish: int
 
+    def sharpen(self, query: int, rows: Array, totals: Array, lows: Array) -> None:
+        pass
+
     def hold(self, query: int, held: bool) -> None:
         pass
 
@@ -127,6 +136,9 @@ class Peaks(NamedTuple):
     exact: Scorer
     spread: Array
     query_terms: Array
+
+    def sharpen(self, query: int, rows: Array, totals: Array, lows: Array) -> None:
+        pass
 
     def hold(self, query: int, held: bool) -> None:
         pass
