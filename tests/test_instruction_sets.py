@@ -62,10 +62,6 @@ def test_a_cpu_is_offered_only_what_it_runs(features, expected):
     assert [each.name for each in isa.INSTRUCTION_SETS if each.runs_on(target)] == expected
 
 
-def test_apple_processors_are_offered_their_tile():
-    assert BY_NAME["arm-dot"].runs_on(isa.Target("arm64-apple-darwin24", "apple-m1", ""))
-
-
 @pytest.mark.skipif(platform.machine() not in ("aarch64", "arm64"), reason="needs LLVM's Arm back end")
 @pytest.mark.parametrize("cpu", ["apple-m1", "neoverse-n1"])
 def test_arms_inner_loop_keeps_its_sums_in_registers(cpu):

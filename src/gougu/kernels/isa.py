@@ -1,7 +1,6 @@
 """The instruction sets: for each, the shape of its tile and its 8-bit dot-product step."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -24,7 +23,13 @@ class Target(NamedTuple):
 @cache
 def host() -> Target:
     """What Numba compiles for: this CPU, unless `NUMBA_CPU_NAME` or `NUMBA_CPU_FEATURES` says otherwise."""
-    return Target(*cpu_target.target_context.codegen().magic_tuple())
+    target = Target(*cpu_target.target_context.codegen().magic_tuple())
+    if target.triple.startswith(("aarch64", "arm64")) and "NUMBA_CPU_FEATURES" not in os.environ:
+        # LLVM does not list this one among an Arm processor's features. NumPy asks the operating system.
+        extensions = np.show_config("dicts")["SIMD Extensions"]
+        if "ASIMDDP" in (*extensions.get("baseline", ()), *extensions.get("found", ())):
+            return target._replace(features=f"{target.features},+dotprod".lstrip(","))
+    return target
 
 
 # A step takes three vectors of 32-bit words: sums, four unsigned bytes a word, and four signed bytes a word.
@@ -88,10 +93,7 @@ class InstructionSet:
         return replace(self, rows=min(self.rows, lanes if rows <= lanes else 2 * lanes))
 
     def runs_on(self, target: Target) -> bool:
-        features = target.features.split(",")
-        if re.match("(arm64|aarch64)-apple", target.triple):  # all have it, and LLVM may not list their features
-            features.append("+dotprod")
-        return not self.needs or any(f"+{need}" in features for need in self.needs)
+        return not self.needs or any(f"+{need}" in target.features.split(",") for need in self.needs)
 
 
 # Fastest first.
