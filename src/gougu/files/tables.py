@@ -1,7 +1,11 @@
 """Writes tables, a piece at a time, in the format that the file's extension names."""
 
+import io
+import os
+import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -70,9 +74,20 @@ def _write_json_lines(pieces: Pieces, file: BinaryIO) -> None:
         file.write(_without_bytes(piece).write_ndjson().encode())
 
 
+@contextmanager
+def _plain_disk_errors() -> Iterator[None]:
+    """Polars reports a full disk as a fault of the format."""
+    try:
+        yield
+    except pl.exceptions.ComputeError as error:
+        if not (match := re.search(r"os error (\d+)", str(error))):
+            raise
+        raise OSError(int(match[1]), os.strerror(int(match[1]))) from None
+
+
 def _write_columnar(sink: Callable[[pl.LazyFrame, BinaryIO], object], pieces: Pieces, file: BinaryIO) -> None:
     """These formats cannot be appended to, so all pieces but the last wait on the same disk."""
-    with tempfile.TemporaryDirectory(prefix=".gougu", dir=Path(file.name).parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=".gougu", dir=Path(file.name).parent) as folder, _plain_disk_errors():
         parts: list[pl.LazyFrame] = []
         for piece in pieces:
             if parts:
@@ -97,14 +112,15 @@ def _write_sheet(pieces: Pieces, file: BinaryIO) -> None:
         too_long = column.dtype.is_integer() and (column.cast(pl.Float64).abs() > _LARGEST_SHEET_INTEGER).any()
         if too_long or column.dtype.is_temporal():
             table = table.with_columns(column.cast(pl.String))
-    options = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
-    with Workbook(file, options) as book:
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True, "in_memory": True}
+    with Workbook(content := io.BytesIO(), options) as book:
         sheet = book.add_worksheet()
         # Left to itself, the writer takes "{=...}" for an array formula.
         sheet.add_write_handler(str, lambda own, *cell: own.write_string(*cell))
         sheet.write_row(0, 0, table.columns)
         for at, column in enumerate(table):
             sheet.write_column(1, at, column.to_list())
+    file.write(content.getbuffer())
 
 
 WRITERS: dict[str, Callable[[Pieces, BinaryIO], None]] = {
