@@ -230,6 +230,26 @@ def test_embed_finds_stale_rows_and_says_when_they_have_slipped():
     assert codes(gg.doctor(UNIT[:, :99], metric="cosine", text=texts, embed=embed)) == ["embedding-mismatch"]
 
 
+def test_zero_rows_come_before_the_low_recall_that_they_cause():
+    rows = ROWS * (np.arange(len(ROWS)) != 4)[:, None]
+    report = gg.doctor(rows, metric="cosine", search=faults.searcher(rows, pick=lambda order, k: order[::2][:k]))
+    assert codes(report) == ["zero-vectors", "low-recall"]
+    assert "build it again" in report.findings[1].fix
+
+
+def test_a_search_may_leave_the_row_itself_out():
+    assert gg.doctor(ROWS, metric="dot", search=faults.searcher(ROWS, "dot", pick=lambda order, k: order[1 : k + 1])).ok
+
+
+def test_scores_that_are_nan_and_a_column_that_swamps_float32():
+    assert codes(gg.doctor(ROWS, metric="dot", search=faults.searcher(ROWS, "dot", lambda dot: dot * np.nan))) == [
+        "score-formula"
+    ]
+    assert codes(gg.doctor(np.column_stack([ROWS, 2000 + np.arange(len(ROWS)) % 25]), metric="cosine")) == [
+        "dominant-feature"
+    ]
+
+
 def test_bad_queries_are_named():
     queries = QUERIES.copy()
     queries[3], queries[5] = np.nan, 0

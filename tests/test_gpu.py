@@ -58,7 +58,7 @@ def test_no_pair_escapes_the_bound_and_every_distance_is_the_cpus(kind, metric):
     own = scan.Scan(Resident(tensor(queries)), Resident(tensor(rows)), METRICS[metric].formula)
     expected = gg.knn(rows, queries, k=len(rows), metric=metric)
     for rank in (0, 5):  # each query's cut-off is exactly at one of its pairs
-        [hits] = scan.survivors(own.queries, own.rows, own.cutoffs(tensor(expected.distances[:, rank])))
+        [hits] = scan.survivors(own.queries, own.rows, own.cutoffs(tensor(expected.distances[:, rank])), 1 << 30)
         found = np.full(expected.ids.shape, np.inf)
         found[hits.queries.cpu(), hits.rows.cpu()] = own.distances(hits).cpu()
         np.testing.assert_array_equal(
@@ -110,7 +110,7 @@ def small_card(monkeypatch):
     on = engine.GpuEngine.on
     monkeypatch.setattr(engine.GpuEngine, "on", lambda name: replace(on(name), largest_block=9000 * SIZE))
     monkeypatch.setattr(scan, "MOST_QUERIES", 48 * SIZE)
-    monkeypatch.setattr(scan, "_WORDS_AT_ONCE", 100 * SIZE)
+    monkeypatch.setattr(scan, "_BYTES_PER_WORD", 90)
 
 
 @pytest.mark.parametrize("metric", ["cosine", gg.Space("euclidean", scale="zscore")], ids=str)
@@ -196,6 +196,7 @@ def test_commands_take_a_device(gougu):
             lambda: gg.knn(np.where(np.arange(999)[:, None] == 500, np.inf, 1), metric="dot", device="cuda"),
             "row 500 holds inf",
         ),
+        (lambda: gg.knn(np.ones((2, 140_000)), metric="dot", device="cuda"), "limit is .* of 131,072"),
         (lambda: gg.Index([[1]], metric="dot", kind="hnsw", device="cuda"), "not 'hnsw'"),
         (lambda: gg.Index([[1]], metric="dot", recall=0.9, device="cuda"), "recall 0.9"),
     ],

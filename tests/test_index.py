@@ -216,7 +216,7 @@ def test_sparse_rows(metric, random):
         (lambda index: index.add([[1, 2], [3, 4]], ["x", 7]), "holds 7 at position 1"),
         (lambda index: index.remove(["a", "z"]), "no row with the id 'z'"),
         (lambda index: index.get("z"), "no row with the id 'z'"),
-        (lambda index: index.search([1, 2], only=[True, False]), "only holds True"),
+        (lambda index: index.search([1, 2], only=[True, False]), "not a mask"),
         (lambda index: index.search([1, 2], exclude=[7]), "exclude holds the number 7"),
         (lambda index: index.search([1, 2], 0), "k must be"),
         (lambda index: index.search([[1, 2], [np.inf, 0]]), "queries row 1 holds infinity"),

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
+from scipy import sparse
 
 import gougu as gg
 from gougu.api.search import repeats
@@ -286,3 +287,28 @@ def test_a_map_past_the_budget_is_streamed_within_it(tmp_path, monkeypatch):
 def test_a_budget_must_be_an_amount(memory):
     with pytest.raises(ValueError, match="amount of memory"):
         gg.open_shards(np.ones((2, 2)), memory=memory)
+
+
+def test_columns_of_files_keep_their_names(tmp_path, random):
+    table = pl.DataFrame(random.random((50, 3)) * [1, 10, 100], ["a", "b", "c"])
+    table.write_parquet(tmp_path / "rows.parquet")
+    found = gg.knn(gg.open_shards(tmp_path / "rows.parquet"), table["c", "b", "a"], k=1, metric="euclidean")
+    assert not found.distances.any()
+
+
+def test_steps_may_widen_the_rows(random):
+    rows = random.random((300, 4), np.float32)
+    first, second = gg.Space("euclidean", scale="zscore").fit(rows.astype(float)), gg.Space("dot", clip=(0.1, 0.9))
+    found = second.fit_transform(first.transform(sharded(rows, 100)))
+    np.testing.assert_array_equal(np.asarray(found), second.fit_transform(first.transform(rows)), strict=True)
+
+
+def test_sparse_queries_are_made_dense_a_block_at_a_time():
+    rows = tied(200, 8)
+    assert_same(gg.knn(sharded(rows, 60), sparse.csr_array(rows), metric="dot"), gg.knn(rows, rows, metric="dot"))
+
+
+def test_a_file_with_no_rows(gougu):
+    np.save("none.npy", np.empty((0, 4)))
+    gougu("dedupe none.npy -m euclidean --max-distance 0 --memory 400MB -o out.npy")
+    assert np.load("out.npy").shape == (0, 4)

@@ -1,6 +1,8 @@
 """The doctor's adapters, against the real stores."""
 
+import json
 import os
+import re
 import socket
 import traceback
 import uuid
@@ -79,14 +81,14 @@ def test_faiss_traps():
     faiss = client_of("faiss")
     raw = UNIT * np.random.default_rng(0).lognormal(0, 0.3, (COUNT, 1)).astype(np.float32)
     misbuilt = faiss.IndexIVFFlat(faiss.IndexFlatIP(32), 32, 1)
-    indexes = [misbuilt, *(faiss.index_factory(32, each) for each in ("L2norm,Flat", "IVF11,Flat", "SQ8"))]
+    indexes = [misbuilt, *(faiss.index_factory(32, each) for each in ("L2norm,Flat", "IVF11,Flat", "SQ4"))]
     for index, rows in zip(indexes, (raw, raw, UNIT, UNIT), strict=True):
         index.train(rows)
         index.add(rows)
     assert codes(gg.doctor(misbuilt, metric="dot")) == ["metric-mismatch"]
     assert gg.doctor(indexes[1], metric="cosine", queries=raw[:20]).ok
     assert codes(gg.doctor(indexes[2])) == ["low-recall"]
-    compressed = gg.doctor(indexes[3])
+    compressed = gg.doctor(indexes[3], trained_for="cosine", queries=UNIT[:20])
     assert compressed.ok
     assert any("compressed" in line for line in compressed.unchecked)
 
@@ -124,6 +126,10 @@ def test_a_chroma_collection_is_repaired_into_a_file(gougu):
     fixed = pl.read_parquet("fixed.parquet")
     assert fixed.drop("vector").row(7) == ("text 8", "text 8", '{"n": 1}')
     np.testing.assert_allclose(fixed["vector"].to_numpy(), np.delete(UNIT, 7, 0), atol=1e-6)
+    recipe = re.search(r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs/doctor.md").read_text("utf-8"), re.DOTALL)
+    with chromadb.PersistentClient("db", chromadb.Settings(anonymized_telemetry=False)) as client:
+        exec(recipe[1].replace("repaired.", "fixed."), {"polars": pl, "json": json, "gougu": gg, "client": client})
+        assert client.get_collection("repaired").get("text 8")["metadatas"] == [{"n": 1}]
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,8 @@ def _work(folder: Path, seed: int, deadline: float) -> None:
             try:
                 read()
             except ValueError as error:
-                assert case.name in str(error), error
+                if case.name not in str(error):
+                    raise
         faulthandler.cancel_dump_traceback_later()
         case.unlink()
 

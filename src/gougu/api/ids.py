@@ -22,14 +22,20 @@ def is_one_id(value: Any) -> bool:
 
 def settled(ids: Any) -> Any:
     """A generator is run before the index is locked, since it may itself ask the index."""
-    return ids if ids is None or is_one_id(ids) or isinstance(ids, Sized) else list(ids)
+    return ids if ids is None or is_one_id(ids) or isinstance(ids, Sized) or callable(ids) else list(ids)
 
 
 def as_ids(name: str, value: Any, like: Array | None) -> Array:
     """One id, or any collection of them. They must be of the same sort as those in `like`."""
     if isinstance(value, range) and max(abs(value.start), abs(value.stop)) < 2**62:
         value = np.arange(value.start, value.stop, value.step)
-    listed = np.asarray(value) if hasattr(value, "__array__") else [value] if is_one_id(value) else list(value)
+    listed = (
+        np.asarray(value)
+        if hasattr(value, "__array__")
+        else [value]
+        if is_one_id(value) or callable(value)
+        else list(value)
+    )
     if isinstance(listed, np.ndarray) and listed.ndim > 1:
         raise ValueError(f"{name} must be a flat list of ids, but has shape {listed.shape}; use ravel()")
     if isinstance(listed, np.ndarray) and listed.dtype.kind in "iu" and np.can_cast(listed.dtype, np.int64):
@@ -59,6 +65,8 @@ def _from_objects(name: str, listed: list[Any]) -> Array:
             ) from None
     first = str if isinstance(listed[0], str) else numbers.Integral
     at = next(at for at, each in enumerate(listed) if isinstance(each, bool) or not isinstance(each, first))
+    if isinstance(listed[at], bool | np.bool_) or callable(listed[at]):
+        raise ValueError(f"{name} takes ids, and not a mask or a function; pick them out, as in ids[mask]")
     raise ValueError(f"{name} holds {listed[at]!r} at position {at}; ids must be all int or all str, so convert them")
 
 

@@ -16,10 +16,12 @@ from gougu.api.ids import UnknownIdError, as_ids, is_one_id, require_distinct, s
 from gougu.api.index_inputs import as_queries, as_samples, as_wishes, preprocesses
 from gougu.api.index_mirror import Mirror
 from gougu.api.inputs import (
+    MOST_SPARSE_DIMS,
     Input,
     aligned,
     as_collection,
     as_input,
+    check_shape,
     require_count,
     require_finite,
     require_representable,
@@ -89,6 +91,8 @@ class Index:
         self._next_id, self._lock = 0, ReadWriteLock()
         self._rehearsals: dict[tuple[Any, ...], list[Rehearsal]] = {}
         self.metadata: dict[str, Any] = {}
+        if isinstance(data, int):
+            raise ValueError("an Index learns its dimensions from its rows; for an empty one, give the metric alone")
         given = None if data is None else as_collection("data", data)
         if given and len(given.rows):
             self._write(given, ids, replacing=False, samples=queries)
@@ -340,6 +344,7 @@ class Index:
         facts = stored.facts
         index = cls(metric=space_file.restore(facts["metric"], stored.part("space")), **facts["wishes"])
         index._dims = facts["dimensions"] and require_count("dimensions", facts["dimensions"])
+        check_shape("the index", (0, index._dims or 1), MOST_SPARSE_DIMS)
         index._names, index._next_id, index.metadata = (
             space_file.names_from(facts["columns"]),
             int(facts["next_id"]),

@@ -217,7 +217,9 @@ def _cells(row: Any) -> Any:
 
 def _first_not_finite(rows: AnyRows | Shards) -> tuple[int, int, float] | None:
     if isinstance(rows, Shards):
-        finds = ((block, found) for block, found in replace(rows, steps=()).each(_first_not_finite) if found)
+        finds = (
+            (block, found) for block, found in replace(rows, steps=(), made_type=None).each(_first_not_finite) if found
+        )
         return next(((block.start + row, column, value) for block, (row, column, value) in finds), None)
     if isinstance(rows, Sparse):
         starts, columns, values = rows.rows

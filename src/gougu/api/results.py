@@ -1,7 +1,7 @@
 """What searches return."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,10 @@ class Neighbors:
     ids: NDArray[Any]  # row numbers, or an index's own ids
     distances: NDArray[np.float64]
     similarities: NDArray[np.float64]
+
+    def __iter__(self) -> NoReturn:
+        """Libraries differ on which half of a pair comes first, so this is no pair."""
+        raise TypeError("Neighbors cannot be unpacked; use its .ids, .distances and .similarities")
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from gougu.backends.budget import budget
 from gougu.backends.engine import CPU, Engine
 from gougu.backends.resident import Resident
 from gougu.backends.shards import Shards
-from gougu.kernels.rows import dense
+from gougu.kernels.layout import MOST_CODED_DIMS
 from gougu.kernels.sparse import Sparse
 
 _ALWAYS_FITS = 1 << 28  # bytes
@@ -39,7 +39,7 @@ def is_streamed(value: Any) -> bool:
 def as_shards(name: str, value: Any, memory: int, client: Any = None) -> Shards:
     if not is_lazy(value):
         given = as_collection(name, value)
-        return replace(Shards.of(dense(given.rows), memory, client), names=given.names)
+        return replace(Shards.densely(given.rows, memory, client), names=given.names)
     if value.ndim != 2 or value.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a table of real numbers, not {value.ndim} axes of {value.dtype}")
     return Shards.of(value.astype(np.float64) if value.dtype.itemsize > 8 else value, memory, client)
@@ -68,6 +68,7 @@ def as_streamable(name: str, value: Any, may_be_single: bool = False, engine: En
         )
         if isinstance(given.rows, Sparse):
             raise ValueError(_NOT_SPARSE.format(name))
+        check_shape(name, given.rows.shape, MOST_CODED_DIMS)
         rows = given.rows if isinstance(given.rows, Shards) else Shards.of(given.rows, budget())
         return replace(given, rows=replace(rows, engine=engine))
     if not is_streamed(value):
@@ -86,7 +87,7 @@ def alike(data: Input[Any], queries: Input[Any] | None) -> tuple[Input[Any], Inp
     client = next((rows.client for rows in streamed if rows.client is not None), None)
 
     def converted(side: Input[Any]) -> Input[Any]:
-        rows = side.rows if isinstance(side.rows, Shards) else Shards.of(dense(side.rows), memory)
+        rows = side.rows if isinstance(side.rows, Shards) else Shards.densely(side.rows, memory)
         return replace(side, rows=replace(rows, memory=memory, client=client))
 
     return converted(data), converted(queries)

@@ -139,9 +139,11 @@ class Space:
         steps = self._steps or Steps.neutral(given.rows.shape[1], self.center == "rows")
         given = aligned(given, "the Space's data", len(steps.shift), self._names)
         self._require_sparse_stays_sparse(given, steps)
-        apply = partial(steps.apply_like_data, data_type=self._data_type or working_type(given.rows))
+        apply = partial(steps.apply_like_data, data_type=(data_type := self._data_type or working_type(given.rows)))
         try:
-            return replace(given, rows=given.rows.then(apply) if isinstance(given.rows, Shards) else apply(given.rows))
+            return replace(
+                given, rows=given.rows.then(apply, data_type) if isinstance(given.rows, Shards) else apply(given.rows)
+            )
         except NotFiniteError:
             require_finite(given)
         raise preprocessing_error(given)

@@ -41,7 +41,7 @@ class Shard:
     def part(self, start: int, stop: int) -> "Shard":
         return replace(self, start=self.start + max(start, 0), stop=min(self.start + stop, self.stop))
 
-    def read(self, dims: int) -> AnyRows:
+    def read(self, dims: int, dtype: np.dtype[Any]) -> AnyRows:
         source = self.source.compute(scheduler="synchronous") if is_lazy(self.source) else self.source
         if isinstance(source, Resident):
             return source[self.start : self.stop]
@@ -51,8 +51,13 @@ class Shard:
             raise ValueError(f"{self.name} is a {type(source).__name__}, where a NumPy array belongs")
         _release_pages(source)
         rows = source(self.start, self.stop) if callable(source) else source[self.start : self.stop]
-        if rows.shape != (len(self), dims):
-            raise ValueError(f"{self.name} gives rows of shape {rows.shape}, where {(len(self), dims)} was declared")
+        if rows.shape != (len(self), dims) or not np.can_cast(rows.dtype, dtype):
+            raise ValueError(
+                f"{self.name} gives rows of shape {rows.shape} in {rows.dtype}, "
+                f"where {(len(self), dims)} in {dtype} was declared"
+            )
+        if np.ma.is_masked(rows):
+            raise ValueError(f"{self.name} has masked values; fill them in, or drop their rows")
         return np.asarray(rows)
 
 
@@ -64,13 +69,14 @@ class Block:
     dims: int
     dtype: np.dtype[Any]
     steps: tuple[Step, ...]
+    made_type: np.dtype[Any]
     picks: Ids | None = None  # if only these of its rows are wanted
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def read(self) -> AnyRows:
-        parts: list[Any] = [part.read(self.dims) for part in self.parts]
+        parts: list[Any] = [part.read(self.dims, self.dtype) for part in self.parts]
         rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
         del parts
         rows = rows if self.picks is None else rows[self.picks]
@@ -78,4 +84,4 @@ class Block:
         rows = rows if rows.dtype == self.dtype else rows.astype(self.dtype)
         for step in self.steps:
             rows = step(rows)
-        return rows
+        return rows if rows.dtype == self.made_type else rows.astype(self.made_type)

@@ -44,8 +44,11 @@ class Engine:
             return groups.forest_across(left, right, limit, formula)
         return groups.forest(left, limit, formula, None) if len(left) > 1 else np.arange(1)
 
-    def norms(self, rows: Any) -> Array:
-        return scorer.norms(rows)
+    def gaps(self, leaders: Array, formula: Formula, rows: Any, labels: Ids) -> Array:
+        """From each row to the leader that its label names. One label stands for all."""
+        return scorer.paired(
+            leaders, rows, formula, (np.array(np.broadcast_to(labels, len(rows))), EVERY_ROW), len(rows)
+        )
 
     def assign(
         self, rows: Any, centres: Array, formula: Formula, factors: Array | None

@@ -13,7 +13,6 @@ from gougu.cluster.dense import DensePoints
 from gougu.cluster.points import Points
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import Array, Ids
-from gougu.search.scorer import EVERY_ROW, paired
 from gougu.search.threshold import Found, within_own_limits
 
 
@@ -21,10 +20,6 @@ def _assigned(
     engine: Engine, centres: Array, formula: Formula, rows: Any, factors: Array | None = None
 ) -> tuple[Array, Array, Array | None]:
     return engine.assign(rows, centres, formula, factors)
-
-
-def _gaps(leaders: Array, formula: Formula, rows: Array, labels: Ids) -> Array:
-    return paired(leaders, np.asarray(rows), formula, (np.array(labels), EVERY_ROW), len(rows))
 
 
 class ShardedPoints(DensePoints):
@@ -35,8 +30,8 @@ class ShardedPoints(DensePoints):
         self._shards: Shards = rows.settled() if repeated else rows
         self._adds_up = repeated
         if self.is_spherical and repeated:
-            lengths = self._shards.runner.map(self._shards.engine.norms, self._tasks())
-            self.weigh_by_direction(np.concatenate([own for _, own in lengths]))
+            origin, everyone = np.zeros((1, rows.dims), np.float32), np.broadcast_to(np.int64(0), len(rows))
+            self.weigh_by_direction(self._gaps(origin, everyone, Formula("minkowski", 2.0)))
 
     def _tasks(self, *lines: Array) -> Iterator[Task[slice]]:
         """Each block, and its part of these numbers for each row. One number stands for all if they are alike."""
@@ -65,7 +60,10 @@ class ShardedPoints(DensePoints):
         return self._totals
 
     def gaps(self, leaders: Ids, labels: Ids) -> Array:
-        work = partial(_gaps, self._shards[leaders], self.formula)
+        return self._gaps(self._shards[leaders], labels, self.formula)
+
+    def _gaps(self, leaders: Array, labels: Ids, formula: Formula) -> Array:
+        work = partial(self._shards.engine.gaps, leaders, formula)
         return np.concatenate([own for _, own in self._shards.runner.map(work, self._tasks(labels))])
 
     def within_reach(self, candidates: Ids, jurors: Ids, limits: Array) -> Found:

@@ -98,7 +98,7 @@ class DaskRunner(Runner):
 
         def awaited(part: Shard) -> Shard:
             if isinstance(part.source, np.ndarray):
-                sent[part] = earlier.get(part) or self._submit(_unpack, _Parcel(part.read(part.source.shape[1])))
+                sent[part] = earlier.get(part) or self._submit(_unpack, _Parcel(part.source[part.start : part.stop]))
                 sources.append(sent[part])
                 return Shard(part.name, _Awaited(len(sources) - 1), 0, len(part))
             if is_lazy(part.source):

@@ -9,13 +9,14 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gougu.backends.blocks import Block, Shard, Step
 from gougu.backends.engine import CPU, Engine
 from gougu.backends.resident import Resident
 from gougu.backends.runners import Runner, current_client, runner_for
 from gougu.kernels import memory
-from gougu.kernels.rows import AnyRows, Array, Ids, working_type
+from gougu.kernels.rows import AnyRows, Array, Ids, dense
 from gougu.kernels.sparse import Sparse
 
 Result = TypeVar("Result")
@@ -43,6 +44,7 @@ class Shards:
     memory: int  # the budget, in bytes
     client: Any = None  # Dask's
     steps: tuple[Step, ...] = ()
+    made_type: np.dtype[Any] | None = None  # of what the steps give
     names: tuple[Any, ...] = ()  # of the columns
     engine: Engine = CPU
     is_divisible: bool = True  # part of a shard costs less to read than all of it
@@ -56,7 +58,20 @@ class Shards:
         rows = (rows.compute_chunk_sizes() if np.isnan(rows.shape).any() else rows).rechunk({1: -1})
         chunks = enumerate(zip(rows.to_delayed()[:, 0], rows.chunks[0], strict=True))
         shards = tuple(Shard(f"chunk {at}", chunk, 0, int(count)) for at, (chunk, count) in chunks)
-        return Shards(shards, int(rows.shape[1]), rows.dtype.newbyteorder("="), memory, client or current_client())
+        return Shards(
+            shards,
+            int(rows.shape[1]),
+            rows.dtype.newbyteorder("="),
+            memory,
+            client or current_client(),
+            is_divisible=False,
+        )
+
+    @staticmethod
+    def densely(rows: AnyRows, memory: int, client: Any = None) -> "Shards":
+        """Sparse rows are made dense a block at a time."""
+        shards = Shards.of(rows, memory, client)
+        return replace(shards.then(dense), is_divisible=True) if isinstance(rows, Sparse) else shards
 
     def __repr__(self) -> str:
         return f"<Shards: {len(self):,} rows of {self.dims:,} {self.dtype} values, in {len(self.shards):,} shards>"
@@ -78,14 +93,15 @@ class Shards:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.result_type(np.float32, self.stored_type) if self.steps else self.stored_type
+        return self.stored_type if self.made_type is None else self.made_type
 
     @property
     def runner(self) -> Runner:
         return runner_for(self.client)
 
-    def then(self, step: Step) -> "Shards":
-        return replace(self, steps=(*self.steps, step))
+    def then(self, step: Step, at_least: DTypeLike = np.float32) -> "Shards":
+        """What a step makes of them, as floats."""
+        return replace(self, steps=(*self.steps, step), made_type=np.result_type(at_least, self.dtype))
 
     @property
     def _is_resident(self) -> bool:
@@ -109,9 +125,7 @@ class Shards:
 
     def block_rows(self, bytes_beside: int = 0) -> int:
         """How many rows fit a block, if a job needs so many more bytes for each."""
-        row_bytes = (
-            self.dims * working_type(np.empty(0, self.stored_type)).itemsize + _BYTES_BESIDE_A_ROW + bytes_beside
-        )
+        row_bytes = self.dims * np.result_type(np.float32, self.dtype).itemsize + _BYTES_BESIDE_A_ROW + bytes_beside
         if self._is_resident:  # its blocks take none of this process's memory
             return max(self.engine.largest_block // row_bytes, 1)
         return max(min(self.memory // _BLOCKS_IN_BUDGET, self.engine.largest_block) // row_bytes, 1)
@@ -134,7 +148,7 @@ class Shards:
         def block(start: int, stop: int) -> Block:
             own = range(bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, stop))
             parts = (self.shards[at].part(start - self._starts[at], stop - self._starts[at]) for at in own)
-            return Block(start, stop, tuple(filter(len, parts)), self.dims, self.stored_type, self.steps)
+            return Block(start, stop, tuple(filter(len, parts)), self.dims, self.stored_type, self.steps, self.dtype)
 
         return [block(*span) for span in itertools.pairwise(self.cuts() if cuts is None else cuts)]
 
@@ -144,6 +158,8 @@ class Shards:
 
     def __getitem__(self, rows: Ids | slice) -> Any:
         """These rows, in memory."""
+        if not isinstance(rows, slice) and np.asarray(rows).dtype.kind not in "iu":
+            raise IndexError("shards take row numbers or a slice; for a mask, use np.flatnonzero")
         wanted, places = np.unique(
             np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows, return_inverse=True
         )
@@ -154,7 +170,11 @@ class Shards:
         parts: list[Any] = [part for _, part in self.runner.map(_as_they_are, tasks)]
         if not parts:
             source = self.shards[0].source if self.shards else None
-            return source[wanted] if isinstance(source, Sparse) else np.empty((0, self.dims), self.dtype)
+            return (
+                source[wanted]
+                if isinstance(source, Sparse) and not self.steps
+                else np.empty((0, self.dims), self.dtype)
+            )
         found = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return found if np.array_equal(places, np.arange(len(found))) else found[places]
 

@@ -184,6 +184,9 @@ def fix(
             f"{done}, and set {len(repair.rejected):,} aside in {rejects}." if len(repair.rejected) else f"{done}."
         )
 
+        if found.search:
+            console.note(f"{found.name} is unchanged. Load the copy into a new one, and run the doctor on that.")
+
         contents, metric = found.contents, found.metric if brief.metric is None else brief.metric
         reading = replace(diagnosing, vector=None, id=None, decimal=None, header=None)
         if suffix in WRITERS:

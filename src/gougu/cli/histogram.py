@@ -26,8 +26,6 @@ def show(series: dict[str, Array], label: str) -> None:
     block = "█" if console.encoding.startswith("utf") else "#"
     table = Table(f"{label} from", *series, box=None)
     for at, edge in enumerate(edges[:-1]):
-        bars = [
-            f"{own[at]:6.1%} {block * int(np.ceil(_BAR * own[at] / own.max()))}" if own[at] else "" for own in shares
-        ]
+        bars = [f"{own[at]:6.1%} {block * round(_BAR * own[at] / own.max())}" if own[at] else "" for own in shares]
         table.add_row(f"{edge:.4g}", *bars)
     console.print("", table)

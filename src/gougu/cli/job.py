@@ -147,10 +147,11 @@ def _embedded(
 def embed_queries(embedder: "Model | TfIdf", questions: pl.Series, *, are_typed: bool) -> Any:
     vectors = embedder.queries(questions)
     unknown = np.flatnonzero([] if embedder.terms is None else np.diff(vectors.indptr) == 0)
-    if len(unknown) and are_typed:
+    if are_typed and len(unknown) == len(questions):
         raise ValueError(f"TF-IDF has learned no word of {questions[int(unknown[0])]!r}; try other words, or --model")
     if len(unknown):
-        console.note(f"{len(unknown):,} queries share no word with the data, so their neighbours mean nothing.")
+        some = f"{len(unknown):,} queries, such as {questions[int(unknown[0])]!r},"
+        console.note(f"{some} share no word with the data, so their neighbours mean nothing.")
     return vectors
 
 

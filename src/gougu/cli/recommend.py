@@ -25,7 +25,9 @@ def _explained(model: "Recommender", lists: "pl.DataFrame", titles: dict[str, st
 
     def reasons(user: object, item: object) -> str:
         neighbours = model.explain(user, item, _REASONS)["neighbor"].cast(pl.String)
-        return "; ".join(_title(each, titles) or each if is_by_item else f"user {each}" for each in neighbours)
+        if is_by_item:
+            return "; ".join(_title(each, titles) or each for each in neighbours)
+        return f"similar users chose it: {', '.join(neighbours)}"
 
     lines = lists.select("user", "item", "popular").iter_rows()
     return lists.with_columns(
@@ -68,8 +70,10 @@ def recommend(
     from gougu.cli.output import deliver
     from gougu.files.ratings import read_titles
 
-    if sum(map(bool, (user, like, similar_to, segments))) > 1 or (explain and (like or similar_to or segments)):
-        raise ValueError("give only one of --user, --like, --similar-to and --segments; --explain goes with --user")
+    if sum(map(bool, (user, like, similar_to, segments))) > 1:
+        raise ValueError("give only one of --user, --like, --similar-to and --segments")
+    if explain and (like or similar_to or segments):
+        raise ValueError("--explain is for the lists of users in the file; use it alone, or with --user")
     model = Recommender(similarity=similarity, **rating_job.settings_of(modelling))
     table, names = rating_job.load(ratings, columns, output, titles), read_titles(titles) if titles else {}
 
@@ -91,6 +95,10 @@ def recommend(
         console.show(
             summary.columns, summary.rows(), ["segment", "users"], stderr=not output and not sys.stdout.isatty()
         )
+        if outsiders := result["segment"].null_count():
+            console.note(
+                f"{outsiders:,} users have no segment: with one rating, or all alike, they show no preference."
+            )
     elif similar_to:
         result = titled(model.similar_items(rating_job.typed("--similar-to", similar_to, table["item"]), k), "neighbor")
     elif like:

@@ -1,6 +1,6 @@
 """What the checks share, and where they put what they find."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -57,12 +57,37 @@ class Exam:
         harm, example = (comparison.harm, self._example(comparison)) if comparison else (None, None)
         self.findings.append(Finding(code, severity, *named, message, fix, harm, example))
 
+    def _with_causes_first(self, findings: list[Finding]) -> list[Finding]:
+        """Zero rows are near all others, which spoils an index as it is built."""
+        cause = next(
+            (
+                each
+                for each in findings
+                if each.code == "zero-vectors" and each.severity != "info" and not each.names_queries
+            ),
+            None,
+        )
+        effect = next((each for each in findings if each.code == "low-recall" and each.severity != "info"), None)
+        if not (cause and effect):
+            return findings
+        rebuild = (
+            "The index was built with zero rows in it, and deleting them does not mend that: "
+            "build it again without them."
+        )
+        worse = min(cause, effect, key=findings.index)
+        pair = [
+            replace(cause, severity=worse.severity, fix=f"{cause.fix} {rebuild}"),
+            replace(effect, fix=f"{rebuild} {effect.fix}"),
+        ]
+        rest = [each for each in findings if each not in (cause, effect)]
+        return rest[: findings.index(worse)] + pair + rest[findings.index(worse) :]
+
     def ranked(self) -> list[Finding]:
         def rank(finding: Finding) -> tuple[int, bool, float]:
             is_trivial = finding.severity == "info" and finding.code == "duplicates"
             return SEVERITIES.index(finding.severity), is_trivial, -finding.harm.overall if finding.harm else 0
 
-        return sorted(self.findings, key=rank)
+        return self._with_causes_first(sorted(self.findings, key=rank))
 
     def _texts(self, rows: Ids) -> list[str | None]:
         texts = self.texts.read(rows) if self.texts else [None] * len(rows)

@@ -1,5 +1,6 @@
 """Reads the binary formats. Arrays are mapped where the format allows, and nothing is ever unpickled."""
 
+import io
 import json
 import math
 import zipfile
@@ -20,6 +21,7 @@ _TENSOR_TYPES = {"BF16": "<u2", "BOOL": "?"} | {
     for size in (1, 2, 4, 8)
     if (letter, size) != ("F", 1)
 }
+_LONGEST_NPY_HEADER = 1 << 14
 _LONGEST_HEADER = 100_000_000  # as in the safetensors specification
 
 
@@ -38,15 +40,18 @@ def _mapped(path: Path, offset: int, dtype: Any, shape: tuple[int, ...], rows: s
     return np.memmap(path, dtype, "r", offset + start * row_bytes, own) if math.prod(own) else np.empty(own, dtype)
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    is_first_version = np.lib.format.read_magic(file)[0] == 1
-    return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(file)
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+    """The shape, whether it is stored by column, the type, and where the values start."""
+    start = io.BytesIO(file.read(_LONGEST_NPY_HEADER))  # NumPy would allocate whatever length it declares
+    is_first_version = np.lib.format.read_magic(start)[0] == 1
+    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    return *read(start), start.tell()
 
 
 def npy(path: Path) -> Contents:
     try:
         with path.open("rb") as file:
-            (shape, is_by_column, dtype), offset = _header(file), file.tell()
+            shape, is_by_column, dtype, offset = _header(file)
         if dtype.hasobject or offset + math.prod(shape) * dtype.itemsize > path.stat().st_size:
             raise ValueError("it holds Python objects" if dtype.hasobject else "it is cut off")
     except ValueError as error:
@@ -59,7 +64,7 @@ def npy(path: Path) -> Contents:
 
 def _declared(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
     with archive.open(member) as file:
-        shape, _, dtype = _header(file)
+        shape, _, dtype, _ = _header(file)
     if dtype.hasobject:
         raise ValueError(f"{member} holds Python objects, which are never unpickled; save numbers and strings only")
     if math.prod(shape) * dtype.itemsize > archive.getinfo(member).file_size:

@@ -101,6 +101,8 @@ class ShardedVectors(Vectors):
         return pl.concat(tables)[places]
 
     def pieces(self) -> Iterator[tuple[int, Vectors]]:
+        if not len(self):
+            yield 0, Vectors(self.vectors[:], self.table, self.vector_names, self.id_name, self.widths)
         for start, part in self._parts():
             piece = part.source.read(part.start, part.stop)
             vectors = piece.vectors.astype(self.vectors.dtype, copy=False)
@@ -150,7 +152,7 @@ def read_sharded(paths: Sequence[Path], choose: Chooser, hints: Hints, *, memory
         client,
         is_divisible=all(map(has_windows, paths)),
     )
-    schema = common_schema(schemas, first.vector_names)
+    schema = common_schema(schemas, first.columns.columns + [first.id_name or ""] if contents.is_text else [])
     table = pl.DataFrame([column.cast(schema[column.name]) for column in first.table])
     return ShardedVectors(rows, table, first.vector_names, first.id_name, first.widths, first.unread, schema)
 
@@ -177,4 +179,6 @@ def open_shards(
     if not all(isinstance(each, str | os.PathLike) for each in patterns):
         return as_shards("source", source, limit, client)
     paths = [path for pattern in patterns for path in formats.shards(Path(pattern))]
-    return read_sharded(paths, *by_name(vector, None, Hints(decimal, header)), memory=limit, client=client).vectors
+    found = read_sharded(paths, *by_name(vector, None, Hints(decimal, header)), memory=limit, client=client)
+    is_a_frame = set(found.widths) == {1} and found.vector_names[0] in found.table.columns
+    return replace(found.vectors, names=found.vector_names if is_a_frame else ())

@@ -234,12 +234,12 @@ def check_fits(part: Vectors, first: Vectors) -> None:
         raise ValueError(f"its columns are {choice.listed(part.table.columns)}, unlike the first shard's")
 
 
-def common_schema(schemas: list[pl.Schema], vector_names: Sequence[str]) -> pl.Schema:
-    """Types that hold every shard's columns. A label that is whole in one shard and not in another is text."""
+def common_schema(schemas: list[pl.Schema], texts: Sequence[str]) -> pl.Schema:
+    """Types that hold every shard's columns. Any of `texts` that reads as whole numbers in only some stays text."""
     names = list(schemas[0])
     schema = _stacked([pl.DataFrame(schema=each) for each in schemas], names).schema
     mixed = [name for name in names if schema[name].is_float() and any(each[name].is_integer() for each in schemas)]
-    return pl.Schema({**schema, **{name: pl.String() for name in mixed if name not in vector_names}})
+    return pl.Schema({**schema, **{name: pl.String() for name in mixed if name in texts}})
 
 
 def _stacked(tables: list[pl.DataFrame], names: list[str]) -> pl.DataFrame:

@@ -109,10 +109,13 @@ class GpuEngine(Engine):
             )
             start, stop = 0, _GROWTH * k if distances.isinf().any() else len(data.ids)
             while start < len(data.ids):
-                stop, cutoffs = min(stop, start + scan.slab_rows(len(ids))), own.cutoffs(distances[:, -1])
+                stop, cutoffs = (
+                    min(stop, start + scan.slab_rows(len(ids), self.largest_block)),
+                    own.cutoffs(distances[:, -1]),
+                )
                 if start > k and formula.family != "minkowski":  # a zero query ties with every row, so it is done
                     cutoffs[batch.is_zero] = -math.inf
-                for hits in scan.survivors(batch, data.only(slice(start, stop)), cutoffs):
+                for hits in scan.survivors(batch, data.only(slice(start, stop)), cutoffs, self.largest_block):
                     hits = hits.where(hits.queries != hits.rows) if queries is None else hits
                     ids, distances = _merged(ids, distances, hits, own.distances(hits))
                 start, stop = stop, _GROWTH * stop
@@ -140,10 +143,12 @@ class GpuEngine(Engine):
             batch = own.queries.only(self._tensor(as_ids(part[first : first + size])))
             cutoffs, step = (
                 own.cutoffs(torch.full_like(batch.ids, limit, dtype=torch.float64)),
-                scan.slab_rows(len(batch.ids)),
+                scan.slab_rows(len(batch.ids), self.largest_block),
             )
             for start in range(part[first] + 1 if is_self_join else 0, len(own.rows.ids), step):
-                for hits in scan.survivors(batch, own.rows.only(slice(start, start + step)), cutoffs):
+                for hits in scan.survivors(
+                    batch, own.rows.only(slice(start, start + step)), cutoffs, self.largest_block
+                ):
                     yield hits.where(hits.queries < hits.rows) if is_self_join else hits
 
     @_on_its_device
@@ -173,14 +178,10 @@ class GpuEngine(Engine):
                 labels, links_since = self._tensor(numbers), 0
         return parents
 
-    def _norms(self, rows: Resident) -> Tensor:
-        every = torch.arange(len(rows), device=self.device)
-        origin = Resident(rows.tensor.new_zeros((1, rows.shape[1])))
-        return scan.distances(origin, rows, Formula("minkowski", 2.0), torch.zeros_like(every), every)
-
     @_on_its_device
-    def norms(self, rows: Any) -> Array:
-        return self._norms(self.placed(rows)).cpu().numpy()
+    def gaps(self, leaders: Array, formula: Formula, rows: Any, labels: Ids) -> Array:
+        pairs = self._tensor(labels).expand(len(rows)).contiguous(), torch.arange(len(rows), device=self.device)
+        return scan.distances(self.placed(leaders), self.placed(rows), formula, *pairs).cpu().numpy()
 
     @_on_its_device
     def assign(

@@ -1,4 +1,7 @@
-"""The Triton kernels. Offsets are 64-bit, and rows are read in their own type and strides."""
+"""The Triton kernels. Offsets are 64-bit, and rows are read in their own type and strides.
+
+Numbers are annotated as tensors, since `int` would make Triton cut them to 32 bits and never specialise on them.
+"""
 
 import triton
 import triton.language as tl
@@ -18,7 +21,7 @@ def _positions(block: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _values(starts: tl.tensor, columns: tl.tensor, stride: int, dims: int) -> tl.tensor:
+def _values(starts: tl.tensor, columns: tl.tensor, stride: tl.tensor, dims: tl.tensor) -> tl.tensor:
     """Some columns of some rows, as float64. Those past the last are zero."""
     values = tl.load(starts[:, None] + columns[None, :].to(tl.int64) * stride, columns[None, :] < dims, other=0)
     if values.dtype == tl.bfloat16:  # by its bits, since the interpreter converts it wrongly
@@ -27,17 +30,17 @@ def _values(starts: tl.tensor, columns: tl.tensor, stride: int, dims: int) -> tl
         return values.to(tl.float64)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count"])
 def pack(
     rows: tl.tensor,
-    row_stride: int,
-    column_stride: int,
-    count: int,
-    dims: int,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    count: tl.tensor,
+    dims: tl.tensor,
     frame: tl.tensor,  # [3][width]: the centre, the partner, and the scale in its first place
     codes: tl.tensor,  # [count][width]
     sums: tl.tensor,  # [count][peak, step, squares, squares missed, product with the partner]
-    width: int,
+    width: tl.tensor,
     TO_UNIT: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -99,11 +102,11 @@ def screen(
     query_codes: tl.tensor,
     query_terms: tl.tensor,  # [queries][4]: offset, step, error and reach
     cutoffs: tl.tensor,
-    queries: int,
+    queries: tl.tensor,
     row_codes: tl.tensor,
     row_terms: tl.tensor,
-    rows: int,
-    width: int,
+    rows: tl.tensor,
+    width: tl.tensor,
     marks: tl.tensor,  # [queries][words], with a bit for each row that cannot be ruled out
     QUERIES: tl.constexpr,
     ROWS: tl.constexpr,
@@ -158,15 +161,15 @@ def _is_safe(total: tl.tensor, NARROW: tl.constexpr) -> tl.tensor:
 @triton.jit(do_not_specialize=["count"])
 def score(
     queries: tl.tensor,
-    query_stride: int,
-    query_column_stride: int,
+    query_stride: tl.tensor,
+    query_column_stride: tl.tensor,
     rows: tl.tensor,
-    row_stride: int,
-    column_stride: int,
-    dims: int,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    dims: tl.tensor,
     pair_queries: tl.tensor,
     pair_rows: tl.tensor,
-    count: int,
+    count: tl.tensor,
     distances: tl.tensor,  # NaN where the exact routine would rescale the rows
     FAMILY: tl.constexpr,
     NARROW: tl.constexpr,
@@ -203,9 +206,9 @@ def score(
 @triton.jit
 def add_up(
     rows: tl.tensor,
-    row_stride: int,
-    column_stride: int,
-    dims: int,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    dims: tl.tensor,
     members: tl.tensor,  # the rows, cluster by cluster
     starts: tl.tensor,  # where each cluster's begin
     factors: tl.tensor,

@@ -21,6 +21,7 @@ from gougu.search.scorer import paired
 MOST_QUERIES = 1 << 18  # in a batch
 _MOST_MARKS = 1 << 31  # bits
 _WORDS_AT_ONCE = 1 << 19
+_BYTES_PER_WORD = 32 * 100  # if all its pairs are marked, and are then scored and merged
 _VALUES_FOR_THE_HOST = 1 << 24
 
 
@@ -82,13 +83,13 @@ class Scan:
         return distances(*self._sides, self._formula, hits.queries, hits.rows)
 
 
-def slab_rows(queries: int) -> int:
-    """How many rows' marks fit in their buffer."""
-    return max(_MOST_MARKS // queries, kernels.SETTINGS["screen"]["ROWS"])
+def slab_rows(queries: int, room: int) -> int:
+    """How many rows may be screened at once. Listing a word of marks takes sixteen bytes."""
+    return max(min(_MOST_MARKS, room) // queries, kernels.SETTINGS["screen"]["ROWS"])
 
 
-def survivors(queries: Packed, rows: Packed, cutoffs: Tensor) -> Iterator[Hits]:
-    """The pairs that the bound cannot put above their query's cut-off, in pieces."""
+def survivors(queries: Packed, rows: Packed, cutoffs: Tensor, room: int) -> Iterator[Hits]:
+    """The pairs that the bound cannot put above their query's cut-off, in pieces that fit in `room` bytes."""
     settings, (count, width) = kernels.SETTINGS["screen"], queries.codes.shape
     tiles = math.ceil(count / settings["QUERIES"]), math.ceil(len(rows.ids) / settings["ROWS"])
     marks = cutoffs.new_empty((count, tiles[1] * settings["ROWS"] // 32), dtype=torch.int32)
@@ -106,7 +107,7 @@ def survivors(queries: Packed, rows: Packed, cutoffs: Tensor) -> Iterator[Hits]:
             **settings,
         )
     shifts = torch.arange(32, dtype=torch.int32, device=marks.device)
-    for marked in marks.nonzero().split(_WORDS_AT_ONCE):
+    for marked in marks.nonzero().split(min(_WORDS_AT_ONCE, room // _BYTES_PER_WORD + 1)):
         places, words = marked.unbind(1)
         at, bits = (marks[places, words, None] >> shifts & 1).nonzero().unbind(1)
         yield Hits(places[at], queries.ids[places[at]], rows.ids[32 * words[at] + bits])

@@ -19,7 +19,10 @@ _REMEDIES = Remedies(
     "`gougu fix` makes those rows.",
     change_metric="Copy the rows into a new collection with configuration={'hnsw': {'space': '{metric}'}}. "
     "get_or_create_collection ignores that for a collection that exists.",
-    try_harder="Raise ef_search: collection.modify(configuration={'hnsw': {'ef_search': 400}}).",
+    try_harder=(
+        "Raise ef_search, with collection.modify(configuration={'hnsw': {'ef_search': ...}}), "
+        "and start the client again. If that does not help, copy the rows into a new collection."
+    ),
     metric_names={metric: word for word, metric in _METRICS.items()},
 )
 
