@@ -152,7 +152,7 @@ def read_sharded(paths: Sequence[Path], choose: Chooser, hints: Hints, *, memory
         client,
         is_divisible=all(map(has_windows, paths)),
     )
-    schema = common_schema(schemas, first.columns.columns + [first.id_name or ""] if contents.is_text else [])
+    schema = common_schema(schemas, [*first.columns.columns, first.id_name or ""] if contents.is_text else [])
     table = pl.DataFrame([column.cast(schema[column.name]) for column in first.table])
     return ShardedVectors(rows, table, first.vector_names, first.id_name, first.widths, first.unread, schema)
 
