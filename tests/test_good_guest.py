@@ -4,6 +4,7 @@ import os
 import platform
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,3 +122,12 @@ def test_the_oldest_cpu_gives_the_same_bits():
     script = SEARCH + "from gougu.kernels import isa; print(isa.in_use().name, search(), search('euclidean'))"
     here = python("-c", script).stdout.split()
     assert python("-c", script, NUMBA_CPU_NAME="generic").stdout.split() == ["portable", *here[1:]]
+
+
+def test_a_user_with_no_home_goes_without_a_cache(monkeypatch):
+    for name in ("GOUGU_CACHE_DIR", "NUMBA_CACHE_DIR", "HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)  # as when the user has no entry either
+    monkeypatch.setattr(cache.platformdirs, "user_cache_path", lambda name: Path("~").expanduser())
+    cache.write("key", b"code")
+    assert (cache.folder(), cache.read("key")) == (None, None)

@@ -17,7 +17,7 @@ def info() -> None:
         "this CPU runs": ", ".join(isa.available()),
         "CPU": isa.host().cpu,
         "threads": pool.thread_count(),
-        "compile cache": cache.folder(),
+        "compile cache": cache.folder() or "none; set GOUGU_CACHE_DIR",
         "Python": platform.python_version(),
         **{name: version(name) for name in ("numpy", "numba", "llvmlite")},
     }

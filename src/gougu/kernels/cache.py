@@ -23,12 +23,15 @@ _COMPILED_LAYERS = "kernels", "space", "search", "cluster", "kinds", "recommend"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def folder() -> Path:
+def folder() -> Path | None:
+    """None for a user who has no home, as in many containers."""
     if chosen := os.environ.get("GOUGU_CACHE_DIR"):
         return Path(chosen)
     if shared := os.environ.get("NUMBA_CACHE_DIR"):
         return Path(shared) / "gougu"
-    return platformdirs.user_cache_path("gougu")
+    with suppress(RuntimeError):
+        return platformdirs.user_cache_path("gougu")
+    return None
 
 
 @cache
@@ -43,7 +46,9 @@ def _build() -> str:
 
 
 def _path(key: str) -> Path:
-    return folder() / _build() / hashlib.sha256(key.encode()).hexdigest()[:32]
+    if (home := folder()) is None:
+        raise FileNotFoundError
+    return home / _build() / hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def read(key: str) -> bytes | None:
@@ -59,9 +64,9 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, code: bytes) -> None:
     """Save `code` if the folder allows. If not, the next process compiles again."""
-    path = _path(key)
-    draft = path.with_suffix(f".{uuid.uuid4().hex}")
     with suppress(OSError):
+        path = _path(key)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.write_bytes(hashlib.sha256(code).digest() + code)
