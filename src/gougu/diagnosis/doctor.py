@@ -28,6 +28,7 @@ from gougu.space.metrics import METRICS, Metric
 
 _ASSUMED = METRICS["euclidean"]  # the default of most stores
 _FITTED_ROWS = 100_000
+_QUERIES_FOR_HUBS = 3  # times as many, since even a hub is near only one row in a hundred
 _SCALED_QUERIES, _SCALE = 5, 1.5
 
 
@@ -162,13 +163,7 @@ def _check_vectors(exam: Exam, brief: Brief, pipeline: Pipeline, are_given: bool
         alike.check_query_directions(exam, pipeline)
 
     geometry.check_anisotropy(exam, pipeline)
-    if not exam.queries.are_stored:
-        own = stored_rows(exam.source, exam.survey.some_sound_rows(brief.sample))
-        exam, pipeline = (
-            replace(exam, queries=own),
-            replace(pipeline, queries=pipeline.rows[own.places], own_rows=own.places),
-        )
-    geometry.check_hubs(exam, pipeline)
+    geometry.check_hubs(exam, pipeline, _QUERIES_FOR_HUBS * brief.sample)
 
 
 def _note_gaps(exam: Exam, brief: Brief) -> None:

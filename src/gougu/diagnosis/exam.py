@@ -14,6 +14,7 @@ from gougu.diagnosis.survey import Survey
 from gougu.kernels.rows import Array, Ids
 
 _LONGEST_TEXT = 120
+_UNMEASURED = 0.01  # where a harm that cannot be measured ranks
 _GRAVE, _NOTICEABLE = 0.25, 0.02  # shares of the top results that are lost
 
 
@@ -85,7 +86,11 @@ class Exam:
     def ranked(self) -> list[Finding]:
         def rank(finding: Finding) -> tuple[int, bool, float]:
             is_trivial = finding.severity == "info" and finding.code == "duplicates"
-            return SEVERITIES.index(finding.severity), is_trivial, -finding.harm.overall if finding.harm else 0
+            return (
+                SEVERITIES.index(finding.severity),
+                is_trivial,
+                -(finding.harm.overall if finding.harm else _UNMEASURED),
+            )
 
         return self._with_causes_first(sorted(self.findings, key=rank))
 

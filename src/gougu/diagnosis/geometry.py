@@ -7,22 +7,30 @@ import numpy as np
 
 from gougu.diagnosis.exam import Exam
 from gougu.diagnosis.pipeline import NO_ROW, Pipeline, compare
+from gougu.diagnosis.queries import stored_rows
 from gougu.diagnosis.report import percent
 from gougu.kernels.rows import Array, dense
 from gougu.search.unit import unit_rows
 from gougu.space.metrics import METRICS
 
 _ANISOTROPIC = 0.5  # the mean cosine of unrelated rows
+_HUB_SHARE = 0.012  # of the queries. Sound embeddings of sentences reach about half that
 _CENTRING = "If it matters, subtract the mean row and normalise, as gougu.Space('cosine', center='columns') does."
 
 
-def check_hubs(exam: Exam, pipeline: Pipeline) -> None:
-    """The pipeline's queries are stored rows, since a user's may well be all about one thing."""
+def check_hubs(exam: Exam, pipeline: Pipeline, sample: int) -> None:
+    """Stored rows are the queries, since a user's may well be all about one thing."""
+    own = stored_rows(exam.source, exam.survey.some_sound_rows(sample))
+    exam, pipeline = (
+        replace(exam, queries=own),
+        replace(pipeline, queries=pipeline.rows[own.places], own_rows=own.places),
+    )
+    exam.sampled.append(f"Hubs were looked for among the neighbours of {len(own):,} rows.")
     found = pipeline.found.rows
     rows, counts = np.unique(found[found != NO_ROW], return_counts=True)
     expected = found.size / max(pipeline.eligible.sum(), 1)
     order = np.argsort(-counts, kind="stable")
-    hubs = rows[order][counts[order] >= max(8 + 5 * expected, len(found) / 30)]
+    hubs = rows[order][counts[order] >= max(8 + 5 * expected, _HUB_SHARE * len(found))]
     if len(hubs):
         message = (
             f"{exam.count(hubs)} near a great many others. Row {exam.source.ids(hubs[:1])[0]} is among the nearest "
