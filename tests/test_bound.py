@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gougu.kernels.layout import Tile
-from gougu.search import nearest, scan
+from gougu.search import lines, scan
 from gougu.space.metrics import as_metric
 from tests import data, oracle
 
@@ -17,7 +17,7 @@ def bounds(rows, queries, tile, monkeypatch, regions=()):
     monkeypatch.setattr(scan, "choose_tile", lambda *_: tile)
     search = scan.Scan(rows, queries, tile.formula, regions=regions)
     shape = len(queries), len(rows) + 1
-    found = nearest.collector_for(0, search.keys, np.full(shape, np.inf), np.full(shape, 0), shape[1])
+    found = lines.collector_for(0, search.keys, np.full(shape, np.inf), np.full(shape, 0), shape[1])
     search.run(lambda: nullcontext(found))
     low, high = np.full((2, len(queries), len(rows)), np.nan)
     for query, (ceilings, waiting) in enumerate(found.counts):

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gougu.kernels.rows import Array
+from collections.abc import Callable
+from gougu.kernels.rows import Array, Ids
+from gougu.storage.ids import ABSENT
 
 
 class UnknownIdError(KeyError, ValueError):
@@ -79,3 +81,13 @@ def require_distinct(name: str, ids: Array) -> None:
             raise ValueError(
                 f"{name} holds {each!r} twice, at positions {seen[each]} and {at}; give each row its own id"
             )
+
+
+def filter_mask(count: int, only: Any, exclude: Any, find: Callable[[str, Any], Ids]) -> Array:
+    """Which of `count` places pass. `find` gives the places of an argument's ids, and `ABSENT` for unknown ones."""
+    mask = np.full(count, only is None)
+    for name, ids, admits in ("only", only, True), ("exclude", exclude, False):
+        if ids is not None:
+            places = find(name, ids)
+            mask[places[places != ABSENT]] = admits
+    return mask

@@ -12,9 +12,10 @@ import numpy as np
 
 from gougu.api import space_file
 from gougu.api.device import engine_for
-from gougu.api.ids import UnknownIdError, as_ids, is_one_id, require_distinct, settled
+from gougu.api.ids import UnknownIdError, as_ids, filter_mask, is_one_id, require_distinct, settled
 from gougu.api.index_inputs import as_queries, as_samples, as_wishes, preprocesses
-from gougu.api.index_mirror import Mirror
+from gougu.api.index_mirror import Mirror, require_fit
+from gougu.api.index_rehearsals import Rehearsals
 from gougu.api.inputs import (
     MOST_SPARSE_DIMS,
     Input,
@@ -32,9 +33,9 @@ from gougu.backends.engine import CPU
 from gougu.kernels.rows import AnyRows, Array, Ids, NotFiniteError, in_form_of
 from gougu.kernels.sparse import Sparse
 from gougu.kinds.choice import KINDS
-from gougu.kinds.collection import Collection, Wishes
+from gougu.kinds.collection import Collection
 from gougu.kinds.kind import MOST_APPROXIMATE_DIMS
-from gougu.kinds.searching import Eligible, Rehearsal, find_nearest, find_within
+from gougu.kinds.searching import Eligible, find_nearest, find_within
 from gougu.kinds.shortlist import MOST_SLOTS
 from gougu.search.scorer import EVERY_ROW
 from gougu.space.metrics import Metric
@@ -43,8 +44,6 @@ from gougu.storage.container import Stored, prefixed
 from gougu.storage.ids import ABSENT
 from gougu.storage.lock import ReadWriteLock
 from gougu.storage.shelf import Shelf
-
-_MOST_REHEARSALS = 8
 
 
 class Index:
@@ -79,17 +78,18 @@ class Index:
         device: Any = None,
     ) -> None:
         self._base = base_metric(metric)
-        self._engine = engine_for(device, self._base, *[data] * (kind in ("auto", "flat") and recall in (None, 1)))
+        may_be_flat = kind in ("auto", "flat") and recall in (None, 1)
+        self._engine = engine_for(device, self._base, data if may_be_flat else None)
         self._mirror: Mirror | None = None
-        kind = "flat" if kind == "auto" and recall in (None, 1) and self._engine is not CPU else kind
+        kind = "flat" if may_be_flat and self._engine is not CPU else kind
         self._metric = copy.copy(metric) if isinstance(metric, Space) else self._base
         self._wishes = as_wishes(kind, recall, seed, self._base)
-        self._require_fit_for_device(self._wishes)
+        require_fit(self._engine, self._wishes)
         self._collection: Collection | None = None  # until the first row
         self._dims: int | None = None
         self._names: tuple[Any, ...] = ()
         self._next_id, self._lock = 0, ReadWriteLock()
-        self._rehearsals: dict[tuple[Any, ...], list[Rehearsal]] = {}
+        self._rehearsals = Rehearsals()
         self.metadata: dict[str, Any] = {}
         if isinstance(data, int):
             raise ValueError("an Index learns its dimensions from its rows; for an empty one, give the metric alone")
@@ -178,7 +178,7 @@ class Index:
         with self._changing():
             target = self._wishes.recall if recall is None else recall
             wishes = as_wishes(self._wishes.kind, target, self._wishes.seed, self._base)
-            self._require_fit_for_device(wishes)
+            require_fit(self._engine, wishes)
             if collection := self._collection:
                 samples = collection.samples
                 if queries is not None:
@@ -194,20 +194,20 @@ class Index:
 
         There are always min(k, eligible rows) results, with true distances. Filters may hold unknown ids.
         """
-        only, exclude = settled(only), settled(exclude)
+        if only is not None or exclude is not None:
+            only, exclude = settled(only), settled(exclude)
         if self._engine is not CPU and (found := self._search_mirror(queries, require_count("k", k), only, exclude)):
             return found
         may_rehearse = only is None is exclude and type(queries) is np.ndarray and type(k) is int
         if may_rehearse:
             with self._lock:
-                idle = self._rehearsals.get((k, queries.dtype, queries.shape))
-                if idle and (found := self._rerun(idle, queries)):
+                if self._collection and (found := self._rehearsals.run(self._collection, k, queries)):
                     return found
         k, given = require_count("k", k), as_input("queries", queries)
         with self._lock:
             collection, (asked, eligible) = self._collection, self._question(given, only, exclude)
             if collection and may_rehearse and len(asked) == 1 and not preprocesses(self._metric):
-                self._rehearse(collection, k, queries)
+                self._rehearsals.notice(collection, k, queries)
             if collection and eligible.rows and len(asked):
                 try:
                     slots, distances = find_nearest(collection, asked, min(k, eligible.rows), eligible)
@@ -219,14 +219,6 @@ class Index:
                 slots, distances = np.empty(shape, np.int64), np.empty(shape)
             ids = collection.shelf.ids[slots] if collection else slots
         return self._neighbours(ids, distances, given.is_single)
-
-    def _require_fit_for_device(self, wishes: Wishes, rows: AnyRows | None = None) -> None:
-        if self._engine is CPU:
-            return
-        if wishes.kind not in ("auto", "flat") or wishes.recall < 1:
-            raise ValueError(f"a GPU serves the exact kind 'flat', and not {wishes.kind!r} at recall {wishes.recall:g}")
-        if isinstance(rows, Sparse):
-            raise ValueError("these rows are sparse, and a GPU serves dense ones; use device='cpu'")
 
     def _mirrored(self, queries: Any, only: Any, exclude: Any) -> tuple[Mirror, Input[Any], Eligible, Array] | None:
         """None if there is nothing to search, which needs no GPU. The caller holds the lock."""
@@ -249,28 +241,6 @@ class Index:
     def _neighbours(self, ids: Array, distances: Array, is_single: bool) -> Neighbors:
         ids, distances = (ids[0], distances[0]) if is_single else (ids, distances)
         return Neighbors(ids, require_representable(distances), self._base.similarities(distances))
-
-    def _rehearse(self, collection: Collection, k: int, query: Array) -> None:
-        """Set up a kind of query that has come twice since the last change."""
-        if len(self._rehearsals) > _MOST_REHEARSALS:
-            self._rehearsals = {}
-        if (form := (k, query.dtype, query.shape)) not in self._rehearsals:
-            self._rehearsals[form] = []
-        elif not self._rehearsals.get(form) and query.dtype.kind in "fiu" and query.itemsize <= 8:
-            self._rehearsals.setdefault(form, []).append(Rehearsal(collection, k, query.dtype))
-
-    def _rerun(self, idle: list[Rehearsal], query: Array) -> Neighbors | None:
-        try:
-            rehearsal = idle.pop()
-        except IndexError:  # another thread was quicker
-            return None
-        found = None
-        if rehearsal.run(query) and self._collection:
-            ids, distances = self._collection.shelf.ids[rehearsal.slots], rehearsal.distances.copy()
-            ids, distances = (ids, distances) if query.ndim == 1 else (ids[None], distances[None])
-            found = Neighbors(ids, distances, self._base.formula.similarity(distances))
-        idle.append(rehearsal)
-        return found
 
     def within(
         self,
@@ -310,7 +280,7 @@ class Index:
         with container.opened(Path(path), "index") as stored:
             index = cls._restore(stored)
         index._engine = engine_for(device, index._base)
-        index._require_fit_for_device(index._wishes, index._collection.shelf.rows if index._collection else None)
+        require_fit(index._engine, index._wishes, index._collection.shelf.rows if index._collection else None)
         return index
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -321,7 +291,7 @@ class Index:
     @contextmanager
     def _changing(self) -> Iterator[None]:
         with self._lock.writing():
-            self._rehearsals, self._mirror = {}, None
+            self._rehearsals, self._mirror = Rehearsals(), None
             yield
 
     def _stored_form(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -375,11 +345,7 @@ class Index:
     def _eligible(self, shelf: Shelf, only: Any, exclude: Any) -> Eligible:
         if only is None and exclude is None:
             return Eligible(shelf.alive, shelf.live)
-        mask = shelf.alive.copy() if only is None else np.zeros_like(shelf.alive)
-        for name, ids, admits in ("only", only, True), ("exclude", exclude, False):
-            if ids is not None:
-                slots = self._slots(name, ids)[1]
-                mask[slots[slots != ABSENT]] = admits
+        mask = shelf.alive & filter_mask(len(shelf.alive), only, exclude, lambda name, ids: self._slots(name, ids)[1])
         return Eligible(mask, int(np.count_nonzero(mask)))
 
     def _question(self, given: Input, only: Any, exclude: Any) -> tuple[AnyRows, Eligible]:
@@ -392,7 +358,7 @@ class Index:
 
     def _check_room(self, given: Input) -> None:
         kind, is_first = self._wishes.kind, not self._collection
-        self._require_fit_for_device(self._wishes, given.rows if is_first else None)
+        require_fit(self._engine, self._wishes, given.rows if is_first else None)
         if is_first and isinstance(given.rows, Sparse) and kind not in ("auto", "flat"):
             raise ValueError(f"kind {kind!r} cannot hold sparse rows; the kind that can is 'flat'")
         if kind != "auto" and not KINDS[kind].is_exact and given.rows.shape[1] > MOST_APPROXIMATE_DIMS:

@@ -5,16 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from gougu.api.inputs import Input, aligned, naming_bad_rows
+from gougu.api.inputs import Input, aligned, check_shape, naming_bad_rows
 from gougu.api.search import joined, while_they_fit
 from gougu.api.sharded import alike, as_streamable
 from gougu.api.space import AnyMetric, base_metric, prepared
 from gougu.backends import nearest, threshold
 from gougu.backends.budget import budget
-from gougu.backends.engine import Engine
+from gougu.backends.engine import CPU, Engine
 from gougu.backends.shards import Shards
-from gougu.kernels.rows import Array, Ids
+from gougu.kernels.rows import AnyRows, Array, Ids
+from gougu.kernels.sparse import Sparse
+from gougu.kernels.layout import MOST_CODED_DIMS
+from gougu.kinds.collection import Wishes
 from gougu.kinds.searching import Eligible
+
+
+def require_fit(engine: Engine, wishes: Wishes, rows: AnyRows | None = None) -> None:
+    if engine is CPU:
+        return
+    if wishes.kind not in ("auto", "flat") or wishes.recall < 1:
+        raise ValueError(f"a GPU serves the exact kind 'flat', and not {wishes.kind!r} at recall {wishes.recall:g}")
+    if isinstance(rows, Sparse):
+        raise ValueError("these rows are sparse, and a GPU serves dense ones; use device='cpu'")
+    if rows is not None:
+        check_shape("the index", rows.shape, MOST_CODED_DIMS)
 
 
 class Mirror:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from gougu.api.exploration import with_bonus
+from gougu.api.ids import filter_mask
 from gougu.api.inputs import require_count
 from gougu.api.neighbourhood import (
     Fitted,
@@ -219,12 +220,7 @@ class Recommender(Neighbourhood):
     def _eligible(self, state: Fitted, only: Any, exclude: Any) -> Array | None:
         if only is None and exclude is None:
             return None
-        mask = np.full(len(state.items), only is None)
-        for name, ids, admits in ("only", only, True), ("exclude", exclude, False):
-            if ids is not None:
-                numbers = state.items.find(name, ids)[1]
-                mask[numbers[numbers != ABSENT]] = admits
-        return mask
+        return filter_mask(len(state.items), only, exclude, lambda name, ids: state.items.find(name, ids)[1])
 
     def _explored(self, seen: Sparse, items: Ids, scores: Array, k: int, weight: float) -> tuple[Ids, Array]:
         vectors, lines = self.item_vectors(), np.arange(len(items)).repeat(items.shape[1])

@@ -20,8 +20,7 @@ from gougu.backends.runners import Task
 from gougu.backends.shards import Shards
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import AnyRows, Array, Ids
-from gougu.search import nearest as in_memory
-from gougu.search.nearest import NOBODY
+from gougu.search.lines import NOBODY, merge
 from gougu.search.scan import Meter, Progress
 from gougu.search.scorer import EVERY_ROW
 
@@ -57,7 +56,7 @@ class News(NamedTuple):
         return News(queries, Lines(ids + first_row * is_real, np.where(is_real, distances[queries], math.inf)))
 
     def merge_into(self, lines: Lines) -> Lines:
-        in_memory.merge(*lines, self.queries, *self.lines)
+        merge(*lines, self.queries, *self.lines)
         return lines
 
 

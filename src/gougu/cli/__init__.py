@@ -14,6 +14,7 @@ from gougu.cli import (
     doctor,
     evaluate,
     example,
+    fix,
     index,
     info,
     options,
@@ -34,7 +35,7 @@ def _commands(summary: str, *commands: Callable[..., None]) -> typer.Typer:
 app = _commands(
     "Vector similarity: search, index, deduplicate, cluster, recommend and diagnose.",
     *(search.search, pairs.pairs, dedupe.dedupe, thresholds.thresholds, cluster.cluster),
-    *(recommend.recommend, evaluate.evaluate, doctor.doctor, doctor.fix, example.example, info.info),
+    *(recommend.recommend, evaluate.evaluate, doctor.doctor, fix.fix, example.example, info.info),
 )
 app.add_typer(
     _commands(

@@ -7,6 +7,6 @@ difference between the two as its `Harm`. Later checks go on from the repaired p
     rows, lengths   1. every row's length, and what is wrong with rows themselves
     model           2. the metric that the model was trained for
     alike           3. whether data and queries were treated alike
-    answers, scores, index   4. what the search really returns
+    index, scores   4. what the search really returns
     geometry        hubs and anisotropy, which are information
 """

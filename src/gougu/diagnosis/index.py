@@ -1,20 +1,18 @@
-"""Whether what a search returns agrees with the exact answer: its metric, its order, its rows and its scores."""
+"""Whether what a search returns agrees with the exact answer: its metric, its order and its rows."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from gougu.diagnosis import scores as formulas
+from gougu.diagnosis import scores
 from gougu.diagnosis.answers import Answers
 from gougu.diagnosis.exam import Exam
-from gougu.diagnosis.pipeline import NO_ROW, Comparison, Pipeline, Results, compare, disorder
+from gougu.diagnosis.pipeline import NO_ROW, PRODUCTS, Comparison, Pipeline, Results, compare, disorder
 from gougu.diagnosis.report import Severity, percent
 from gougu.kernels.rows import Array
-from gougu.search.scorer import norms, paired
 from gougu.search.unit import any_unit_rows
 from gougu.space.metrics import METRICS
 
-_PRODUCTS = [METRICS[name] for name in ("cosine", "dot", "euclidean")]
 _GOOD_RECALL, _FAIR_RECALL, _POOR_RECALL = 0.99, 0.92, 0.7
 
 
@@ -22,15 +20,6 @@ def _misses(comparison: Comparison) -> Array:
     """For each query, the share of its results that do not belong. Those that are missing are another fault."""
     returned = comparison.before.rows != NO_ROW
     return (returned & ~comparison.is_right).sum(axis=1) / np.maximum(returned.sum(axis=1), 1)
-
-
-def _truths(pipeline: Pipeline, rows: Array, is_scored: Array) -> formulas.Truths:
-    asking, listed = np.nonzero(is_scored)[0], pipeline.rows[rows[is_scored]]
-    pairs = asking, np.arange(len(asking))
-    cosine, dot, euclidean, own = (
-        paired(pipeline.queries, listed, each.formula, pairs) for each in (*_PRODUCTS, pipeline.metric)
-    )
-    return formulas.Truths(1 - cosine, -dot, euclidean, own, norms(pipeline.queries)[asking])
 
 
 def as_observed(presumed: Pipeline, results: Results, is_assumed: bool) -> Pipeline:
@@ -43,7 +32,7 @@ def as_observed(presumed: Pipeline, results: Results, is_assumed: bool) -> Pipel
 
     if (own_error := error(presumed)) < 1 - _GOOD_RECALL:
         return presumed
-    others = [replace(presumed, metric=each) for each in _PRODUCTS if each != presumed.metric]
+    others = [replace(presumed, metric=each) for each in PRODUCTS if each != presumed.metric]
     others.append(replace(presumed, metric=METRICS["euclidean"], queries=any_unit_rows(presumed.queries)))
     errors = [error(each) for each in others]
     return others[int(np.argmin(errors))] if min(errors) < own_error / (1.1 if is_assumed else 2) - 0.005 else presumed
@@ -64,11 +53,9 @@ def _check_order(exam: Exam, pipeline: Pipeline, comparison: Comparison) -> Arra
     wrong, by_score = disorder(comparison.distances), disorder(comparison.before.scores)
     # An approximate index is a little out of order, but it follows its own scores.
     follows_scores = ((by_score == 0) | (by_score == 1)) & np.isfinite(comparison.before.scores).any(axis=1)
-    is_reversed = (wrong > 0.9) & (not exam.source.is_lossy)
-    is_shuffled = (wrong > 0.25) & ~follows_scores & (_misses(comparison) < 0.1) | (wrong > 0) & ~follows_scores & (
-        by_score > 0
-    )
-    is_reversed |= np.median(wrong) > 0.6
+    is_reversed = ((wrong > 0.9) & (not exam.source.is_lossy)) | (np.median(wrong) > 0.6)
+    is_far_from_sorted = (wrong > 0.25) & (_misses(comparison) < 0.1)
+    is_shuffled = ~follows_scores & (is_far_from_sorted | ((wrong > 0) & (by_score > 0)))
     for is_affected, what, fix in (
         (
             are_farthest,
@@ -132,89 +119,11 @@ def _check_recall(exam: Exam, pipeline: Pipeline, comparison: Comparison, are_fa
     return recall
 
 
-def _candidates(exam: Exam, pipeline: Pipeline, results: Results) -> tuple[Array, list[formulas.Candidate]]:
-    """Which results have a score to judge, and what each formula gives for them."""
-    is_scored = (results.rows != NO_ROW) & np.isfinite(results.scores) & (exam.survey.lengths[results.rows] > 0)
-    if not is_scored.any():
-        return is_scored, []
-    return is_scored, formulas.candidates(_truths(pipeline, results.rows, is_scored), pipeline.metric.name)
-
-
-def _formula(
-    exam: Exam, pipeline: Pipeline, fits: list[formulas.Candidate], scaled: tuple[Pipeline, Results] | None
-) -> formulas.Candidate:
-    """Several formulas coincide on unit vectors. Queries of another length tell them apart."""
-    if scaled and len(fits) > 1:
-        is_scored, among = _candidates(exam, *scaled)
-        names = {among[at].name for at in formulas.best_fits(scaled[1].scores[is_scored], among)} if among else set()
-        told = [each for each in fits if each.name in names]
-        is_one_minus_dot = told and told[0].name == formulas.ONE_MINUS_DOT and pipeline.metric.name == "dot"
-        fits = told if is_one_minus_dot or any(each.is_sound for each in told) else fits
-    return min(fits, key=lambda each: (not each.is_sound, each.metric != pipeline.metric.name))
-
-
-def _falls_with_nearness(scores: Array, distances: Array) -> bool:
-    return bool(np.sum((scores - scores.mean()) * (distances - distances.mean())) > 0)
-
-
-def _follows_truth(scores: Array, distances: Array) -> bool:
-    """Whether the scores are a function of the true distances, and not merely near one, as compressed ones are."""
-    agreement = disorder(np.take_along_axis(scores, np.argsort(distances, axis=1), 1))
-    return bool(np.median(np.minimum(agreement, 1 - agreement)) < 0.01)
-
-
-def _judge_scores(
-    exam: Exam, pipeline: Pipeline, answers: Answers, scaled: tuple[Pipeline, Results] | None
-) -> tuple[str, str | None]:
-    """What the scores are, and what is wrong with that."""
-    results, meaning = answers.results, answers.meaning
-    is_scored, among = _candidates(exam, pipeline, results)
-    is_sound = (results.rows != NO_ROW) & (exam.survey.lengths[results.rows] > 0)
-    if answers.has_scores and (is_sound & ~is_scored).any():
-        return "not finite", "are NaN or infinite for rows that are sound"
-    if is_scored.sum() < 3:
-        exam.unchecked.append("The scores: the search gives too few, or none.")
-        return "not given", None
-    scores, distances = results.scores[is_scored], pipeline.distances(np.where(is_scored, results.rows, NO_ROW))
-    fits = [among[at] for at in formulas.best_fits(scores, among)]
-    if not fits:
-        sound = [each for each in among if each.is_sound]
-        is_near = formulas.misses(scores, sound).min() < 0.01 * np.abs(scores).mean()
-        if (
-            is_near
-            or exam.source.is_lossy
-            or not _follows_truth(np.where(is_scored, results.scores, np.nan), distances)
-        ):
-            exam.unchecked.append("The scores' formula: they are approximate, as those from compressed vectors are.")
-            return "approximate", None
-        return "of no known formula", "follow no formula that a store documents"
-    chosen = _formula(exam, pipeline, fits, scaled)
-    is_distance = _falls_with_nearness(scores, distances[is_scored])
-    if meaning and is_distance != (meaning == "distance"):
-        return (
-            chosen.name,
-            f"are {chosen.name}, which {'falls' if is_distance else 'rises'} as rows get nearer, "
-            f"but are used as a {meaning}",
-        )
-    if chosen.name == formulas.ONE_MINUS_DOT:
-        is_meant = meaning or exam.source.reports_one_minus_dot
-        return (
-            chosen.name,
-            None
-            if is_meant
-            else f"are {chosen.name}, which falls as rows get nearer (if that is meant, say scores='distance')",
-        )
-    return (
-        chosen.name,
-        None if chosen.is_sound else f"are {chosen.name}, which is neither the distance nor the similarity",
-    )
-
-
 def check_answers(
     exam: Exam, pipeline: Pipeline, answers: Answers, scaled: tuple[Pipeline, Results] | None
 ) -> dict[str, str]:
     """Returns the facts that were measured. `scaled` is a few of the queries at another length, and their results."""
-    formula, fault = _judge_scores(exam, pipeline, answers, scaled)
+    formula, fault = scores.judge(exam, pipeline, answers, scaled)
     comparison = compare(answers.results, pipeline)
     # Scores of a sound formula are not off, though they are not the ones that gougu would report.
     unscored = replace(comparison, misread=np.zeros_like(comparison.misread))

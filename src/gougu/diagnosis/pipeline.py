@@ -12,10 +12,11 @@ from gougu.backends.shards import Shards
 from gougu.diagnosis.report import Harm
 from gougu.kernels.rows import AnyRows, Array, Ids
 from gougu.search.scorer import paired
-from gougu.space.metrics import Metric
+from gougu.space.metrics import METRICS, Metric
 
 K = 10
 NO_ROW = -1
+PRODUCTS = [METRICS[name] for name in ("cosine", "dot", "euclidean")]
 _TIE = 1e-5  # distances this close, for their size, may be ranked either way in float32
 _SCORE_TOLERANCE = 0.01
 

@@ -1,90 +1,86 @@
-"""Which formula a search's scores follow. Stores change theirs between versions, so it is measured, not looked up."""
-
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+"""Whether a search's scores mean what its users take them to."""
 
 import numpy as np
 
+from gougu.diagnosis import formulas
+from gougu.diagnosis.answers import Answers
+from gougu.diagnosis.exam import Exam
+from gougu.diagnosis.pipeline import NO_ROW, PRODUCTS, Pipeline, Results, disorder
 from gougu.kernels.rows import Array
-
-Function = Callable[[Array], Array]
-
-
-class Truths(NamedTuple):
-    """For each pair that was returned."""
-
-    cosine: Array
-    dot: Array
-    euclidean: Array
-    own: Array  # the distance under the search's metric
-    query_length: Array
+from gougu.search.scorer import norms, paired
 
 
-class Candidate(NamedTuple):
-    name: str
-    metric: str  # that it is made from
-    values: Array
-    is_sound: bool
+def _truths(pipeline: Pipeline, rows: Array, is_scored: Array) -> formulas.Truths:
+    asking, listed = np.nonzero(is_scored)[0], pipeline.rows[rows[is_scored]]
+    pairs = asking, np.arange(len(asking))
+    cosine, dot, euclidean, own = (
+        paired(pipeline.queries, listed, each.formula, pairs) for each in (*PRODUCTS, pipeline.metric)
+    )
+    return formulas.Truths(1 - cosine, -dot, euclidean, own, norms(pipeline.queries)[asking])
 
 
-_SOUND: dict[str, Function] = {"{}": lambda d: d, "-({})": np.negative, "1 / (1 + {})": lambda d: 1 / (1 + d)}
-_UNSOUND: dict[str, Function] = {
-    "1 - ({}) / sqrt 2": lambda d: 1 - d / math.sqrt(2),
-    "1 - ({}) / 2": lambda d: 1 - d / 2,
-    "1 - ({})": lambda d: 1 - d,
-    "exp(-({}))": lambda d: np.exp(-d),
-    "1 - exp(-({}))": lambda d: -np.expm1(-d),
-    "{}, capped at 1": lambda d: np.minimum(d, 1),
-}
-ONE_MINUS_DOT = "1 - dot product"
+def _candidates(exam: Exam, pipeline: Pipeline, results: Results) -> tuple[Array, list[formulas.Candidate]]:
+    """Which results have a score to judge, and what each formula gives for them."""
+    is_scored = (results.rows != NO_ROW) & np.isfinite(results.scores) & (exam.survey.lengths[results.rows] > 0)
+    if not is_scored.any():
+        return is_scored, []
+    return is_scored, formulas.candidates(_truths(pipeline, results.rows, is_scored), pipeline.metric.name)
 
 
-@np.errstate(all="ignore")
-def candidates(truths: Truths, metric: str) -> list[Candidate]:
-    """Sound ones first. They are the values that stores document; the rest are seen in applications."""
-    cosine, dot, euclidean, own, query_length = truths
-    distances = [
-        ("Euclidean distance", "euclidean", euclidean),
-        ("squared Euclidean distance", "euclidean", euclidean**2),
-        ("cosine distance", "cosine", 1 - cosine),
-        *([(f"{metric} distance", metric, own)] if metric not in ("cosine", "dot", "euclidean") else []),
-    ]
-    sound = [
-        ("cosine similarity", "cosine", cosine),
-        ("dot product", "dot", dot),
-        ("-(dot product)", "dot", -dot),
-        *((form.format(name), base, convert(d)) for form, convert in _SOUND.items() for name, base, d in distances),
-        ("-(cosine similarity)", "cosine", -cosine),
-        ("(1 + cosine similarity) / 2", "cosine", (1 + cosine) / 2),
-        ("(1 + dot product) / 2", "dot", (1 + dot) / 2),
-        ("squared Euclidean distance of unit vectors", "cosine", 2 - 2 * cosine),
-        ("Euclidean distance of unit vectors", "cosine", np.sqrt(np.abs(2 - 2 * cosine))),
-    ]
-    unsound = [
-        (ONE_MINUS_DOT, "dot", 1 - dot),
-        ("the cosine times the length of a query that was not normalised", "cosine", cosine * query_length),
-        ("sigmoid(dot product / 100)", "dot", 1 / (1 + np.exp(-dot / 100))),
-        *((form.format(name), base, convert(d)) for form, convert in _UNSOUND.items() for name, base, d in distances),
-    ]
-    return [Candidate(*each, True) for each in sound] + [Candidate(*each, False) for each in unsound]
+def _formula(
+    exam: Exam, pipeline: Pipeline, fits: list[formulas.Candidate], scaled: tuple[Pipeline, Results] | None
+) -> formulas.Candidate:
+    """Several formulas coincide on unit vectors. Queries of another length tell them apart."""
+    if scaled and len(fits) > 1:
+        is_scored, among = _candidates(exam, *scaled)
+        names = {among[at].name for at in formulas.best_fits(scaled[1].scores[is_scored], among)} if among else set()
+        told = [each for each in fits if each.name in names]
+        is_one_minus_dot = told and told[0].name == formulas.ONE_MINUS_DOT and pipeline.metric.name == "dot"
+        fits = told if is_one_minus_dot or any(each.is_sound for each in told) else fits
+    return min(fits, key=lambda each: (not each.is_sound, each.metric != pipeline.metric.name))
 
 
-def _rounding(scores: Array) -> float:
-    """Half a unit of the last decimal, if a log has cut them short."""
-    fits = (digits for digits in range(2, 6) if np.allclose(scores, scores.round(digits), rtol=1e-7, atol=0))
-    return 0.5 * 10.0 ** -next(fits, 12)
+def _falls_with_nearness(scores: Array, distances: Array) -> bool:
+    return bool(np.sum((scores - scores.mean()) * (distances - distances.mean())) > 0)
 
 
-def misses(scores: Array, among: list[Candidate]) -> Array:
-    """Each candidate's mean error. The worst twentieth is left out, since roots magnify rounding near 0."""
-    errors = np.sort(np.abs(np.nan_to_num([each.values - scores for each in among], nan=np.inf)), axis=1)
-    return errors[:, : math.ceil(0.95 * len(scores))].mean(axis=1)
+def _follows_truth(scores: Array, distances: Array) -> bool:
+    """Whether the scores are a function of the true distances, and not merely near one, as compressed ones are."""
+    agreement = disorder(np.take_along_axis(scores, np.argsort(distances, axis=1), 1))
+    return bool(np.median(np.minimum(agreement, 1 - agreement)) < 0.01)
 
 
-def best_fits(scores: Array, among: list[Candidate]) -> list[int]:
-    """The candidates that fit about as well as the best, if that fits at all."""
-    errors, noise = misses(scores, among), _rounding(scores) + 2e-6 * np.abs(scores).mean()
-    if errors.min() > noise + 0.1 * scores.std():
-        return []
-    return np.flatnonzero(errors <= 1.5 * errors.min() + noise).tolist()
+def judge(
+    exam: Exam, pipeline: Pipeline, answers: Answers, scaled: tuple[Pipeline, Results] | None
+) -> tuple[str, str | None]:
+    """What the scores are, and what is wrong with that."""
+    results, meaning = answers.results, answers.meaning
+    is_scored, among = _candidates(exam, pipeline, results)
+    is_sound = (results.rows != NO_ROW) & (exam.survey.lengths[results.rows] > 0)
+    if answers.has_scores and (is_sound & ~is_scored).any():
+        return "not finite", "are NaN or infinite for rows that are sound"
+    if is_scored.sum() < 3:
+        exam.unchecked.append("The scores: the search gives too few, or none.")
+        return "not given", None
+    scores, distances = results.scores[is_scored], pipeline.distances(np.where(is_scored, results.rows, NO_ROW))
+    fits = [among[at] for at in formulas.best_fits(scores, among)]
+    if not fits:
+        sound = [each for each in among if each.is_sound]
+        is_near = formulas.misses(scores, sound).min() < 0.01 * np.abs(scores).mean()
+        if (
+            is_near
+            or exam.source.is_lossy
+            or not _follows_truth(np.where(is_scored, results.scores, np.nan), distances)
+        ):
+            exam.unchecked.append("The scores' formula: they are approximate, as those from compressed vectors are.")
+            return "approximate", None
+        return "of no known formula", "follow no formula that a store documents"
+    chosen, is_distance = _formula(exam, pipeline, fits, scaled), _falls_with_nearness(scores, distances[is_scored])
+    trend = f"{'falls' if is_distance else 'rises'} as rows get nearer"
+    if meaning and is_distance != (meaning == "distance"):
+        return chosen.name, f"are {chosen.name}, which {trend}, but are used as a {meaning}"
+    if chosen.is_sound or (chosen.name == formulas.ONE_MINUS_DOT and (meaning or exam.source.reports_one_minus_dot)):
+        return chosen.name, None
+    if chosen.name == formulas.ONE_MINUS_DOT:
+        return chosen.name, f"are {chosen.name}, which {trend} (if that is meant, say scores='distance')"
+    return chosen.name, f"are {chosen.name}, which is neither the distance nor the similarity"

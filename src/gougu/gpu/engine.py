@@ -18,7 +18,7 @@ from gougu.gpu.scan import Hits, Scan
 from gougu.kernels.formulas import Formula
 from gougu.kernels.rows import Array, Ids, working_type
 from gougu.search import groups
-from gougu.search.nearest import NOBODY
+from gougu.search.lines import NOBODY
 from gougu.search.scorer import EVERY_ROW, as_ids
 from gougu.search.threshold import Found, TooManyPairsError
 

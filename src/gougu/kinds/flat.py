@@ -14,8 +14,8 @@ from gougu.kernels.layout import MOST_CODED_DIMS
 from gougu.kernels.rows import Array, Ids
 from gougu.kinds.kind import Found, Kind, Request
 from gougu.kinds.lists import WIDTH, Lists, Panels, Sifter, scan_panels
-from gougu.search import heap, nearest
-from gougu.search.nearest import Nearest
+from gougu.search import heap, lines
+from gougu.search.lines import Nearest
 from gougu.search.scan import FEWEST_CODED_DIMS
 from gougu.search.scorer import Scorer, run_scoring, scorer_for, scoring_cost
 from gougu.search.tasks import scattered
@@ -87,8 +87,8 @@ class Flat(Kind):
         lists, queries, k, count = self._lists, request.queries, request.k, len(request.queries)
         assert lists
         found, panels, packed = Found.blank(count, k), lists.panels(), lists.pack_queries(queries)
-        room, scorer = nearest.waiting_room(rows, k), scorer_for(queries, rows, self._formula)
-        collector = nearest.collector_for(0, lists.geometry.keys, found.distances, found.slots, room)
+        room, scorer = lines.waiting_room(rows, k), scorer_for(queries, rows, self._formula)
+        collector = lines.collector_for(0, lists.geometry.keys, found.distances, found.slots, room)
         # Threads share out the queries too, if that leaves each enough to hide the reading.
         shares, total = np.array_split(np.arange(count), min(pool.thread_count(), count // 48 + 1)), len(panels.slots)
         size = pool.step_size(total * len(shares), len(shares[0]) * lists.cost(rows.shape[1], WIDTH, len(shares[0])))
@@ -99,7 +99,7 @@ class Flat(Kind):
             run_scoring(partial(_scan, panels, first, min(size, total - first), askers, sifter, collector), scorer)
 
         pool.run(step, *([(first, askers) for first in scattered(range(0, total, size))] for askers in shares))
-        nearest.finish(collector, scorer, scoring_cost(self._formula, rows.shape[1]))
+        lines.finish(collector, scorer, scoring_cost(self._formula, rows.shape[1]))
         return found
 
     def rehearse(self, rows: Array, request: Request, found: Found, tally: Ids) -> list[Callable[[], object]]:
@@ -107,14 +107,14 @@ class Flat(Kind):
         if not lists or self.cost(rows, 1, request.k, 1) > _MOST_UNSHARED_COST or request.k > heap.LONG:
             return []
         packed, scorer = lists.pack_queries(queries), scorer_for(queries, rows, self._formula)._replace(tally=tally)
-        room, panels = nearest.waiting_room(rows, request.k), lists.panels()
-        collector = nearest.collector_for(0, lists.geometry.keys, found.distances, found.slots, room)
+        room, panels = lines.waiting_room(rows, request.k), lists.panels()
+        collector = lines.collector_for(0, lists.geometry.keys, found.distances, found.slots, room)
         scan = bound(_scan, panels, 0, len(panels.slots), packed.ids, lists.sifter(request, packed), collector, scorer)
         return [
             lists.repacking(queries, packed),
-            bound(nearest.clear, collector),
+            bound(lines.clear, collector),
             scan,
-            bound(nearest.finish_lines, collector, 0, 1, scorer),
+            bound(lines.finish_lines, collector, 0, 1, scorer),
         ]
 
     def cost(self, rows: Array, queries: int, k: int, effort: float) -> float:

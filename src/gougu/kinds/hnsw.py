@@ -20,7 +20,8 @@ from gougu.kinds.gauge import EXACT, Coded
 from gougu.kinds.kind import NONE_HIDDEN, Found, Kind, Request
 from gougu.kinds.walk import DEGREE, NO_LINK, Graph, Walker
 from gougu.search import copies
-from gougu.search.nearest import NOBODY, nearest
+from gougu.search.lines import NOBODY
+from gougu.search.nearest import nearest
 from gougu.search.scorer import Scorer, paired, run_scoring, scorer_for
 from gougu.storage.container import Stored, require
 from gougu.storage.growing import Growing

@@ -21,7 +21,7 @@ from gougu.kinds import climb
 from gougu.kinds.kind import Found, Kind, Request
 from gougu.search import heap, tree
 from gougu.search.bound import spread_out
-from gougu.search.nearest import NOBODY
+from gougu.search.lines import NOBODY
 from gougu.search.scorer import run_scoring, scorer_for
 from gougu.search.tree import Climber, Ruler, Tree
 from gougu.search.unit import unit_rows

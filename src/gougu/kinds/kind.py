@@ -10,7 +10,7 @@ from gougu.kernels.formulas import Formula
 from gougu.kernels.jit import helper
 from gougu.kernels.rows import Array, Ids
 from gougu.search.bound import spread_out
-from gougu.search.nearest import NOBODY
+from gougu.search.lines import NOBODY
 from gougu.storage.container import Stored
 
 MOST_APPROXIMATE_DIMS = 2**16

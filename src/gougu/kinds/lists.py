@@ -19,7 +19,7 @@ from gougu.kernels.rows import Array, Element, Ids, Rows, rows_of
 from gougu.kinds.kind import Request, is_hidden
 from gougu.kinds.shortlist import Shortlists
 from gougu.search.bound import Geometry, Placement, place
-from gougu.search.nearest import Nearest
+from gougu.search.lines import Nearest
 from gougu.search.panels import Packer, Side, packing_cost
 from gougu.search.scorer import Scorer
 from gougu.search.screen import pair_cost

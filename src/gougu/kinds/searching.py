@@ -12,7 +12,7 @@ from gougu.kinds.collection import Collection
 from gougu.kinds.flat import Flat
 from gougu.kinds.kind import BLURRED, NONE_HIDDEN, Found, Request
 from gougu.search import nearest, threshold
-from gougu.search.nearest import NOBODY
+from gougu.search.lines import NOBODY
 from gougu.search.scorer import EVERY_ROW, NOT_FINITE
 
 _SELECTIVE_SHARE = 0.3  # a filter that admits less may be left to the exact scan

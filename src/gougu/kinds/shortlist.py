@@ -12,7 +12,7 @@ from gougu.kernels.intrinsics import as_index, bits_within, call, lowest_bit
 from gougu.kernels.jit import helper, with_methods
 from gougu.kernels.rows import Array, Ids
 from gougu.search import heap
-from gougu.search.nearest import NOBODY
+from gougu.search.lines import NOBODY
 from gougu.search.scorer import Scorer
 
 MOST_SLOTS = 2**31 - 1

@@ -16,7 +16,7 @@ from gougu.kernels.rows import Array, Ids
 from gougu.kernels.sieve import Line
 from gougu.kernels.sparse import Sparse, SparseRows
 from gougu.recommend.ratings import Centring, counts, row_means
-from gougu.search import nearest
+from gougu.search import lines, nearest
 from gougu.search.scorer import SCORED, Scorer
 from gougu.search.sparse_scan import PostingScan
 
@@ -133,10 +133,10 @@ def best(scan: PostingScan, k: int, floor: float = 0.0, only: range | None = Non
     part = only or range(scan.query_count)
     ids, distances = np.full((len(part), k), -1), np.full((len(part), k), -floor)
     if ids.size:
-        collector = nearest.collector_for(part.start, scan.keys, distances, ids, 0)
+        collector = lines.collector_for(part.start, scan.keys, distances, ids, 0)
         collector.cutoffs[:] = -floor
         scan.run(lambda: nullcontext(collector), part, k=k)
-        nearest.finish(collector, scan.scorer, 0)
+        lines.finish(collector, scan.scorer, 0)
     return ids, np.subtract(0, distances, out=distances)
 
 

@@ -1,7 +1,7 @@
 """One blocked, threaded scan, and the collectors that it feeds.
 
 `scan` cuts the pairs into tasks. Each task (`loops`) packs a block of rows, runs a tile over it, and offers the
-pairs that survive to a collector: `nearest`, `threshold`, `groups` or `matrix`. Tiles only ever rule pairs out,
+pairs that survive to a collector: `lines`, `threshold`, `groups` or `matrix`. Tiles only ever rule pairs out,
 on the strength of the proof in `bound`. Whatever is kept has been judged by the exact routine (`scorer`).
 
 `sparse_scan` does the same job for sparse rows and `tree_scan` for few dimensions, and both feed the same collectors.
