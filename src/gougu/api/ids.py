@@ -1,12 +1,11 @@
 """The caller's ids: whole numbers as int64, or texts as an array of `str`."""
 
 import numbers
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 import numpy as np
 
-from collections.abc import Callable
 from gougu.kernels.rows import Array, Ids
 from gougu.storage.ids import ABSENT
 

@@ -13,9 +13,9 @@ from gougu.backends import nearest, threshold
 from gougu.backends.budget import budget
 from gougu.backends.engine import CPU, Engine
 from gougu.backends.shards import Shards
+from gougu.kernels.layout import MOST_CODED_DIMS
 from gougu.kernels.rows import AnyRows, Array, Ids
 from gougu.kernels.sparse import Sparse
-from gougu.kernels.layout import MOST_CODED_DIMS
 from gougu.kinds.collection import Wishes
 from gougu.kinds.searching import Eligible
 
