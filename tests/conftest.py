@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from dataclasses import replace
@@ -12,6 +13,8 @@ from gougu.search import scan, screen
 pytest_plugins = ["tests.commands"]
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ANONYMIZED_TELEMETRY="False", ORT_DISABLE_TELEMETRY="1")
+
+gc.set_threshold(50_000)  # compiling makes millions of objects that stay
 
 settings.register_profile(
     "gougu", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -140,7 +140,7 @@ def test_knn_allocates_at_most_half_the_data(count, dims, dtype, queries, k, ran
     use_threads(2)
     rows = (255 * random.random((count, dims), np.float32)).astype(dtype)
     asked = rows[:queries] if queries else None
-    gg.knn(rows[:2000], asked, k=k, metric="euclidean")  # the compiler's memory is not the search's
+    gg.knn(rows[:10_000], asked, k=k, metric="euclidean")  # the compiler's memory is not the search's
     tracemalloc.start()
     found = gg.knn(rows, asked, k=k, metric="euclidean")
     peak = tracemalloc.get_traced_memory()[1]

@@ -309,7 +309,9 @@ def test_searches_run_beside_a_writer(kind):
 
 
 @pytest.mark.parametrize("dims", [8, 384])
-def test_memory_is_bounded_and_reclaimed(kind, dims, monkeypatch):
+def test_memory_is_bounded_and_reclaimed(kind, dims, monkeypatch, request):
+    gc.freeze()  # or each collection below would walk all that the compiler keeps
+    request.addfinalizer(gc.unfreeze)
     monkeypatch.setattr(collection, "calibrate", lambda *_: collection.Calibration())
     rows = data.make("plain", 12_000, dims)
     for count in (8200, 12_000):  # the compiler's memory is not the index's
