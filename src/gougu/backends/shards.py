@@ -50,10 +50,10 @@ class Shards:
     is_divisible: bool = True  # part of a shard costs less to read than all of it
 
     @staticmethod
-    def of(rows: Any, memory: int, client: Any = None, name: str = "") -> "Shards":
+    def of(rows: Any, memory: int, client: Any = None) -> "Shards":
         """From an array, which may be mapped, Dask's or a GPU's, or from sparse rows."""
         if isinstance(rows, np.ndarray | Sparse | Resident):
-            whole = (Shard(name, rows, 0, len(rows)),)
+            whole = (Shard("", rows, 0, len(rows)),)
             return Shards(whole, rows.shape[1], rows.dtype, memory, client, is_divisible=not isinstance(rows, Sparse))
         rows = (rows.compute_chunk_sizes() if np.isnan(rows.shape).any() else rows).rechunk({1: -1})
         chunks = enumerate(zip(rows.to_delayed()[:, 0], rows.chunks[0], strict=True))

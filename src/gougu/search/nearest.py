@@ -74,6 +74,7 @@ def nearest(
         tied = EVERY_ROW if isinstance(asked, Sparse) else _tied_with_every_row(asked[part.start : part.stop], formula)
         collector = collector_for(part.start, scan.keys, distances[lines], ids[lines], room)
         _search(scan, part, tied, collector, None if limits is None else limits[lines])
+        del collector  # before the next is made
         if len(tied):
             first_rows = among[:k] if len(among) else np.arange(k)
             ids[tied + start] = first_rows + (first_rows >= tied[:, None] + part.start) * itself
