@@ -3,6 +3,7 @@
 import os
 import platform
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,6 +31,17 @@ def test_many_threads_search_at_once():
     with ThreadPoolExecutor(8) as threads:
         for found in threads.map(lambda _: gg.knn(rows, metric="dot").ids, range(24)):
             np.testing.assert_array_equal(found, expected)
+
+
+def test_a_helper_that_never_came_keeps_nothing_alive(monkeypatch, use_threads):
+    use_threads(2)
+    asleep = pool._Helpers()
+    monkeypatch.setattr(asleep, "_serve", lambda: None)
+    monkeypatch.setattr(pool, "_helpers", asleep)
+    rows = np.zeros(3)
+    pool.run(rows.fill, [1, 2])
+    watched, rows = weakref.ref(rows), None
+    assert watched() is None
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork on this system")

@@ -97,7 +97,7 @@ def run(work: Callable[[Task], Sequence[Task] | None], *queues: Iterable[Task]) 
     `work` may return tasks for what it left undone. It must return within a fraction of a second: between
     calls, Ctrl-C or an error on any thread stops them all.
     """
-    waiting = [deque(queue) for queue in queues]
+    waiting, lent = [deque(queue) for queue in queues], [work]
     arrivals, failed = itertools.count(), threading.Event()
 
     def drain() -> None:
@@ -105,7 +105,7 @@ def run(work: Callable[[Task], Sequence[Task] | None], *queues: Iterable[Task]) 
         try:
             for queue in waiting[own:] + waiting[:own]:
                 while not failed.is_set() and (task := _take(queue)) is not None:
-                    queue.extendleft(reversed(work(task) or ()))
+                    queue.extendleft(reversed(lent[0](task) or ()))
         except BaseException:
             failed.set()
             raise
@@ -121,6 +121,8 @@ def run(work: Callable[[Task], Sequence[Task] | None], *queues: Iterable[Task]) 
         # Kernels hold bare addresses, so the caller's arrays must outlive every helper.
         wait([helper for helper in helpers if not helper.cancel()])
         raise
+    finally:
+        lent.clear()  # a helper that wakes late still holds `drain`, and would keep the caller's arrays alive
 
 
 def _take(queue: deque[Task]) -> Task | None:
