@@ -12,7 +12,6 @@ from benchmarks import faults, sets
 from benchmarks.race import Entrants, Race
 
 _ROWS, _QUERIES = 30_000, 300
-_E5 = "intfloat/e5-small-v2"
 
 
 def _beside_faiss(metric: str) -> Entrants:
@@ -39,9 +38,12 @@ def races() -> Iterator[Race]:
 def _e5() -> dict[str, Any]:
     from sentence_transformers import SentenceTransformer
 
-    encode, texts = SentenceTransformer(_E5).encode, np.random.default_rng(0).choice(sets.definitions(), 2000).tolist()
+    encode, texts = (
+        SentenceTransformer(sets.E5).encode,
+        np.random.default_rng(0).choice(sets.definitions(), 2000).tolist(),
+    )
     rows, queries = encode(texts[_QUERIES:], prompt="passage: "), encode(texts[:_QUERIES], prompt="query: ")
-    return {"source": rows, "queries": queries, "model": _E5}
+    return {"source": rows, "queries": queries, "model": sets.E5}
 
 
 def healthy() -> Iterator[tuple[str, dict[str, Any]]]:

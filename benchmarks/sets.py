@@ -1,4 +1,4 @@
-"""Three real sets, built on first use and kept in a cache folder (`GOUGU_BENCH_DATA` names another)."""
+"""Real sets, built on first use and kept in a cache folder (`GOUGU_BENCH_DATA` names another)."""
 
 import gzip
 import os
@@ -16,6 +16,7 @@ from benchmarks.embedding import embed, model_file
 # Each set, under the metric that suits it.
 METRICS = {"wordnet": "cosine", "fashion": "euclidean", "tokens": "dot"}
 QUERIES = 2000
+E5, _MULTILINGUAL = "intfloat/e5-small-v2", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def _from_debian(folder: str, package: str) -> Path:
@@ -33,12 +34,10 @@ def _fashion() -> np.ndarray:
     return np.frombuffer(pixels, np.uint8).reshape(-1, 28 * 28)
 
 
-def _tokens() -> np.ndarray:
-    """A multilingual model's table of 250,037 token vectors, whose norms vary."""
+def _token_table(model: str, name: str) -> np.ndarray:
     from safetensors.numpy import load_file
 
-    file = model_file("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "model.safetensors")
-    return load_file(file)["embeddings.word_embeddings.weight"]
+    return load_file(model_file(model, "model.safetensors"))[name]
 
 
 def definitions() -> list[str]:
@@ -49,8 +48,19 @@ def definitions() -> list[str]:
     return [gloss.partition(";")[0].strip() for gloss in glosses]
 
 
-def _wordnet() -> np.ndarray:
-    return embed(definitions())
+def _e5() -> np.ndarray:
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(E5).encode(definitions()[::5][:20_000], prompt="passage: ", batch_size=128)
+
+
+_BUILDERS = {
+    "wordnet": lambda: embed(definitions()),
+    "fashion": _fashion,
+    "tokens": lambda: _token_table(_MULTILINGUAL, "embeddings.word_embeddings.weight"),
+    "GPT-2": lambda: _token_table("openai-community/gpt2", "wte.weight"),
+    "E5": _e5,
+}
 
 
 def _folder() -> Path:
@@ -74,7 +84,7 @@ def load(name: str) -> np.ndarray:
     path = folder / f"{name}.npy"
     if not path.exists():
         print(f"building {path}, which may take minutes", flush=True)
-        rows = {"wordnet": _wordnet, "fashion": _fashion, "tokens": _tokens}[name]()
+        rows = _BUILDERS[name]()
         folder.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".draft.npy")
         np.save(draft, np.random.default_rng(0).permutation(rows))
