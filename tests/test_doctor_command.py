@@ -91,6 +91,14 @@ def test_missing_vectors_are_findings(gougu, name):
     assert gg.doctor(name, metric="cosine").findings[0].ids.tolist() == ["a", "c", "d"]
 
 
+@pytest.mark.parametrize("cell", ["n/a", "#N/A", "#DIV/0!", "NULL", "?"])
+def test_a_spreadsheets_gaps_are_set_aside(gougu, cell):
+    Path("in.csv").write_text(f"id,x,y\na,3,4\nb,{cell},1\nc,0,2\n")
+    gougu("fix in.csv -m cosine -o out.csv", as_text=True)
+    assert pl.read_csv("out.csv").rows() == [("a", 0.6, 0.8), ("c", 0, 1)]
+    assert pl.read_csv("out.rejects.csv")["id"].to_list() == ["b"]
+
+
 def test_half_precision_is_normalised_before_it_is_cast(gougu):
     np.save("half.npy", (1000 * UNIT).astype(np.float16))
     gougu("fix half.npy -m dot -o out.npy", as_text=True)

@@ -64,6 +64,14 @@ def test_matrices_and_pairs(name, problem):
     )
 
 
+def test_a_float32_matrix_is_exact_for_copies_and_strangers(random):
+    rows = np.tile(random.standard_normal((150, 90), np.float32) * (random.random((150, 90)) < 0.1), (2, 1))
+    are_strangers, cosines = np.abs(rows) @ np.abs(rows).T == 0, gg.similarities(stored(rows))
+    assert (np.diagonal(cosines, 150) == rows[:150].any(axis=1)).all()
+    assert not cosines[are_strangers].any()
+    assert not gg.similarities(stored(rows), metric="dot")[are_strangers].any()
+
+
 @pytest.mark.parametrize("name", ["cosine", *oracle.EXPONENTS])
 @pytest.mark.parametrize("scale", [1e-310, 1e-200, 1, 1e200])
 def test_the_ends_of_float64(name, scale, random):

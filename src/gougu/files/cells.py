@@ -17,6 +17,7 @@ NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+|\d{1,3}((,\d{3})+(\.\d*)?|(\.\d{3})+(,\d*)
 # A long cell may have lost its closing bracket, which is then reported.
 BRACKETED = r"^(array\(|tensor\()?[\[{(]+\s*(np\.\w+\()?[+-]?(\d|\.\d|nan|inf)([\s\S]*[\]})]|[\d\s.,;eE+-]*)$"
 BARE = r"^[+-]?[\d.]+([eE][+-]?\d+)?((\s*[,;]\s*|\s+)[+-]?[\d.]+([eE][+-]?\d+)?)+$"
+GAP = r"nan|#?n/?a|null|none|\?|#.*[!?]"  # the last is a spreadsheet's error, such as #DIV/0!
 # Reads as a decimal under one convention, and as thousands under the other.
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _WRAPPING = r"np\.\w+\(|array\(|tensor\(|,\s*(dtype|device)=[^)]*|[\[\]{}()'\"]"
@@ -151,7 +152,7 @@ def _stacked(lists: pl.Series, dims: int, first_row: int, cells: pl.Series) -> A
 def gaps_as_nan(column: pl.Series, holds_whole_vectors: bool) -> pl.Series:
     """NaN is what most writers leave out, or spell as null."""
     if column.dtype == pl.String:
-        is_gap = column.str.strip_chars().fill_null("").is_in(["", "[]", "null", "None", "NA", "nan", "NaN"])
+        is_gap = column.str.strip_chars().fill_null("").str.contains(rf"(?i)^(|\[\]|{GAP})$")
         filler = "nan"
         if holds_whole_vectors:
             column = column.str.replace_all("null|None", "nan")

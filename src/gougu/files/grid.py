@@ -13,7 +13,7 @@ Row = list[str | None]
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 4000
 _NUMERIC = re.compile(f"{cells.NUMBER}|{cells.BRACKETED}|{cells.BARE}")
-_MISSING = re.compile(r"[+-]?inf|nan|n/?a|null|none|\?|#.*[!?]", re.IGNORECASE)
+_MISSING = re.compile(f"[+-]?inf|{cells.GAP}", re.IGNORECASE)
 
 
 def _is_numeric(cell: str | None) -> bool:

@@ -25,9 +25,10 @@ _BAND = 64  # the side of a square that is mirrored within the first-level cache
 class Matrix(NamedTuple):
     entries: Array
     overflowed: Array
+    trusted_above: float = math.inf
 
     def cutoff(self, query: int) -> np.float32:
-        return np.float32(math.inf)
+        return np.float32(self.trusted_above)
 
     def offer(self, scorer: Scorer, query: int, row: int, low: np.float32, high: np.float32) -> None:
         self.accept(query, row, scorer.distance(query, row, row))
@@ -59,7 +60,8 @@ def matrix(
     collector = Matrix(entries, np.zeros(1, np.bool_))
     rows, asked = (queries, None) if data is None else (data, queries)
     if isinstance(rows, Sparse):
-        SparseScan(rows, asked, formula, for_matrix=True).run(lambda: nullcontext(collector))
+        sparse_scan = SparseScan(rows, asked, formula, matrix=entries)
+        sparse_scan.run(lambda: nullcontext(collector._replace(trusted_above=sparse_scan.trusted_above)))
     else:
         assert not isinstance(asked, Sparse)
         scan = Scan(rows, asked, formula, matrix=entries, output=output)

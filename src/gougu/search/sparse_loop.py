@@ -37,6 +37,7 @@ class Index(NamedTuple):
     in_order: Array  # crowded queries that are summed in the exact routine's order, which spares scoring
     write_lows: int
     write_minima: int
+    matrix: Array = np.empty((0, 0), np.float32)  # takes the lines' values, where they serve as its entries
 
 
 class Workspace(NamedTuple):
@@ -233,6 +234,10 @@ def scan_queries(
         sums.sharpen(
             query, work.met_rows[: 0 if crowded else count], totals if crowded else work.met_totals[:count], work.lows
         )
+        if len(index.matrix):
+            entries = index.matrix[query, first_row:]
+            for row in range(count):
+                entries[row] = work.lows[row]
         _collect(index, query, first_row, count, k, work, pairing, collector, sums)
         if crowded:
             for row in range(len(totals)):

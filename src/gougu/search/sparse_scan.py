@@ -1,6 +1,7 @@
 """The scan for sparse rows. Its work grows with the values that pairs share, and no row is ever made dense."""
 
 import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -148,7 +149,7 @@ class SparseScan(PostingScan):
         *,
         subset: Ids = EVERY_ROW,
         skip_diagonal: bool = False,
-        for_matrix: bool = False,
+        matrix: Array | None = None,
         progress: Progress | None = None,
     ) -> None:
         assert queries is None or isinstance(queries, Sparse)
@@ -157,8 +158,8 @@ class SparseScan(PostingScan):
             sides = _without_unused_columns(sides)
         asked, data = sides[0], sides[-1]
         postings = data.transposed().rows
-        shared = _shared(asked, postings)
-        plan = sparse_sums.plan(asked, data, formula, for_matrix | (shared > 4 * len(data)), for_matrix)
+        shared, for_matrix = _shared(asked, postings), matrix is not None
+        plan = sparse_sums.plan(asked, data, formula, for_matrix | (shared > 4 * len(data)), matrix)
         eligible = np.zeros(len(data) if len(subset) else 0, np.bool_)
         eligible[subset] = True
         terms = _narrowed(plan.row_terms)
@@ -176,8 +177,9 @@ class SparseScan(PostingScan):
             write_lows=routines.address(sieve.write_lows),
             write_minima=routines.address(sieve.write_minima),
         )
+        self.trusted_above = plan.trusted_above
         super().__init__(
-            index,
+            index._replace(matrix=matrix) if matrix is not None and plan.trusted_above < math.inf else index,
             data.shape,
             shared + for_matrix * 10 * len(data),
             lambda work, spread: plan.sums._replace(spread=spread),

@@ -53,7 +53,7 @@ class Products(NamedTuple):
     is_cosine: bool
     query_squares: Array
     row_squares: Array
-    rounding: float
+    margin: float  # for all rounding. At 0, the line is an estimate
     is_exact: Array  # for each query, whether its totals are the exact routine's
     spread_product: int
     finish: int
@@ -71,8 +71,8 @@ class Products(NamedTuple):
 
     def line(self, query: int) -> Line:
         if self.is_cosine:
-            return Line(1 - self.rounding - _TERM_ROUNDING, 0.0, 0.0, -self.query_terms[query])
-        return Line(-(2.0**-120), -1.0, -self.rounding * self.query_terms[query], 0.0)
+            return Line(1 - self.margin, 0.0, 0.0, -self.query_terms[query])
+        return Line(-self.margin * 2.0**-70, -1.0, -self.margin * self.query_terms[query], 0.0)
 
     def stranger_floor(self, query: int, row: int) -> float:
         return 1.0 if self.is_cosine else 0.0
@@ -98,7 +98,7 @@ class Gaps(NamedTuple):
     p: float
     half: float  # what a key is of the sum
     rounding: float
-    trusted_above: float  # a sum is used as it is if it keeps more than this share of the strangers'
+    trusted_share: float  # a sum is used as it is if it keeps more than this share of the strangers'
     finish: int
 
     def sharpen(self, query: int, rows: Array, totals: Array, lows: Array) -> None:
@@ -125,7 +125,7 @@ class Gaps(NamedTuple):
 
     def distance_from(self, query: int, row: int, total: float, upcoming_row: int) -> float:
         apart = self.query_terms[query] + self.row_terms[row]
-        trusted = apart + total > self.trusted_above * apart
+        trusted = apart + total > self.trusted_share * apart
         return _or_exact(call(self.finish, (apart + total, 0.0, 0.0)) if trusted else math.nan, self.exact, query, row)
 
 
@@ -188,10 +188,11 @@ class Plan(NamedTuple):
     strangers: Ids  # the order in which their floor rises
     in_order: Array
     strangers_are_ranked: bool = False  # their order is exactly that of their distances
+    trusted_above: float = math.inf  # a line's value above this will do as an entry of the matrix
 
 
 @np.errstate(all="ignore")
-def plan(queries: Sparse, data: Sparse, formula: Formula, affords_order: Array, for_matrix: bool) -> Plan:
+def plan(queries: Sparse, data: Sparse, formula: Formula, affords_order: Array, matrix: Array | None) -> Plan:
     """`affords_order` marks the queries for which it would pay to sum in the exact routine's order."""
     sides = [data] if queries is data else [queries, data]
     common = scorer_for(queries, data, formula), np.empty(0)
@@ -202,10 +203,14 @@ def plan(queries: Sparse, data: Sparse, formula: Formula, affords_order: Array, 
         is_cosine = formula.family == "cosine"
         squares = [0 - paired(side, side, Formula("dot")) for side in sides]
         weights = [_weights(each, side, is_cosine) for each, side in zip(squares, sides, strict=True)]
+        margin, trusted_above = rounding + is_cosine * _TERM_ROUNDING, math.inf
+        if matrix is not None and matrix.dtype == np.float32 and max(each.max() for each in squares) < 2.0**120:
+            # Under cosine, copies are owed exactly 0.
+            margin, trusted_above, affords_order = 0.0, 1e-4 if is_cosine else -math.inf, never
         is_exact, in_order = (~never, never) if all(map(_never_rounds, sides, squares)) else (affords_order,) * 2
         product = routines.address(exact.spread_product, dtype=data.dtype)
-        sums = Products(*common, weights[0], is_cosine, squares[0], squares[-1], rounding, is_exact, product, finish)
-        return Plan(sums, weights[-1], KeyMap(), EVERY_ROW, in_order)
+        sums = Products(*common, weights[0], is_cosine, squares[0], squares[-1], margin, is_exact, product, finish)
+        return Plan(sums, weights[-1], KeyMap(), EVERY_ROW, in_order, trusted_above=trusted_above)
 
     sizes = [np.abs(side.rows.values, dtype=np.float64) for side in sides]
     if formula.p == math.inf:
@@ -215,7 +220,7 @@ def plan(queries: Sparse, data: Sparse, formula: Formula, affords_order: Array, 
     powers = [side.reduce_rows(np.add, size**formula.p) for side, size in zip(sides, sizes, strict=True)]
     never_rounds = formula.p in (1, 2) and all(map(_never_rounds, sides, powers))
     # A search must match the exact routine to the bit. A matrix takes any sum that has not cancelled.
-    trusted_above = -1.0 if never_rounds else 0.1 if for_matrix else math.inf
+    trusted_share = -1.0 if never_rounds else math.inf if matrix is None else 0.1
     half = 1.0 if formula.p == 1 else 0.5
-    gaps = Gaps(*common, powers[0], powers[-1], formula.p, half, rounding * formula.p, trusted_above, finish)
+    gaps = Gaps(*common, powers[0], powers[-1], formula.p, half, rounding * formula.p, trusted_share, finish)
     return Plan(gaps, powers[-1], KeyMap(power=formula.p), np.argsort(powers[-1], kind="stable"), never, never_rounds)

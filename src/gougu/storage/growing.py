@@ -6,11 +6,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gougu.kernels import pool
 from gougu.kernels.memory import aligned
 from gougu.kernels.rows import Array, Ids
 from gougu.kernels.sparse import Sparse, SparseRows
 
 _SPARE_SHARE = 0.05
+_BYTES_AT_ONCE = 1 << 22
+
+
+def _with_spare(count: int) -> int:
+    return int(count * (1 + _SPARE_SHARE)) + 4
+
+
+def _fill(target: Array, source: Array, chosen: Ids | None = None) -> None:
+    """On all threads, since most of the time goes on first touching the new pages."""
+
+    def copy(start: int, stop: int) -> None:
+        if chosen is None:
+            target[start:stop] = source[start:stop]
+        else:
+            np.take(source, chosen[start:stop], axis=0, out=target[start:stop], mode="clip")
+
+    pool.run_in_slices(copy, len(target), _BYTES_AT_ONCE // (target[:1].nbytes + 1) + 1)
 
 
 class Growing:
@@ -26,31 +44,37 @@ class Growing:
     def __len__(self) -> int:
         return len(self.array)
 
+    def _reserve(self, size: int) -> Array:
+        shape, dtype = (size, *self.array.shape[1:]), self.array.dtype
+        if dtype.hasobject:
+            return np.empty(shape, object)
+        return aligned(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
     def grow(self, count: int) -> Array:
         """Add lines, and return them to be filled."""
         old, size = self.array, len(self) + count
         if size > len(self._room):
-            shape = max(size, int(len(old) * (1 + _SPARE_SHARE)) + 4), *old.shape[1:]
-            if old.dtype.hasobject:
-                room = np.empty(shape, object)
-            else:
-                room = aligned(math.prod(shape) * old.itemsize).view(old.dtype).reshape(shape)
-            room[: len(old)] = old
+            room = self._reserve(max(size, _with_spare(len(old))))
+            _fill(room[: len(old)], old)
             self._room = room
         self.array = self._room[:size]
         return self.array[len(old) :]
 
     def append(self, lines: Any, count: int | None = None) -> None:
         """`lines` is spread over `count` lines, if that is given."""
-        self.grow(len(lines) if count is None else count)[:] = lines
+        if count is None:
+            _fill(self.grow(len(lines)), lines)
+        else:
+            self.grow(count)[:] = lines
 
     def truncate(self, count: int) -> None:
         self.array = self._room[:count]
 
     def kept(self, lines: Ids) -> "Growing":
         """A copy of the listed lines."""
-        copy = Growing(self.array[:0].copy())
-        np.take(self.array, lines, axis=0, out=copy.grow(len(lines)), mode="clip")
+        copy = Growing(self._reserve(_with_spare(len(lines))))
+        copy.truncate(len(lines))
+        _fill(copy.array, self.array, lines)
         return copy
 
     def widened(self) -> "Growing":
