@@ -268,6 +268,18 @@ def test_the_callers_arrays_are_not_kept():
     assert (index.get(-4).tolist(), 2**62 in index, 0 in index) == ([0, 1, 0], True, False)
 
 
+def test_text_ids_follow_their_rows_as_gaps_are_closed(random):
+    model = {f"id{row}": [row, 0] for row in range(400)}
+    index, names = gg.Index(list(model.values()), list(model), metric="euclidean"), np.array(list(model))
+    for turn in range(1, 60):
+        written, removed = (random.choice(among, 12, replace=False).tolist() for among in (names, list(model)))
+        index.remove(removed)
+        index.upsert(rows := [[row, turn] for row in range(12)], written)
+        model = {id: row for id, row in model.items() if id not in removed} | dict(zip(written, rows, strict=True))
+        assert index.get(list(model)).tolist() == list(model.values())
+        assert [id in index for id in removed] == [id in model for id in removed]
+
+
 def test_an_interrupted_write_leaves_a_whole_index(kind, monkeypatch):
     rows = data.make("plain", 300, 40)
     index = gg.Index(rows[:290], metric="cosine", kind=kind)

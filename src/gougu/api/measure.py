@@ -154,7 +154,10 @@ def cosine_to_euclidean(s: ArrayLike) -> Any:
     >>> cosine_to_euclidean(0.5)
     1.0
     """
-    return _unwrap(np.sqrt(2 - 2 * _in_range("s", s, -1, 1, "a cosine similarity")))
+    squares = _in_range("s", s, -1, 1, "a cosine similarity")
+    squares *= -2
+    squares += 2
+    return _unwrap(np.sqrt(squares, out=squares))
 
 
 def euclidean_to_cosine(d: ArrayLike) -> Any:
@@ -163,22 +166,27 @@ def euclidean_to_cosine(d: ArrayLike) -> Any:
     >>> euclidean_to_cosine(2)
     -1.0
     """
-    return _unwrap(1 - _in_range("d", d, 0, 2, "a Euclidean distance between unit vectors") ** 2 / 2)
+    cosines = _in_range("d", d, 0, 2, "a Euclidean distance between unit vectors")
+    cosines *= cosines
+    cosines /= -2
+    cosines += 1
+    return _unwrap(cosines)
 
 
 def _in_range(name: str, values: ArrayLike, low: float, high: float, meaning: str) -> Array:
+    """A clipped copy."""
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     array = array.astype(working_type(array), copy=False)
-    outside = ~((array >= low - _OVERSHOOT) & (array <= high + _OVERSHOOT))
-    if outside.any():
+    if not low - _OVERSHOOT <= array.min(initial=low) <= array.max(initial=low) <= high + _OVERSHOOT:
+        outside = ~((array >= low - _OVERSHOOT) & (array <= high + _OVERSHOOT))
         place = f"{name}{np.argwhere(outside)[0].tolist()}" if array.ndim else name
         raise ValueError(
             f"{place} is {array[outside][0]}, but {meaning} lies between {low} and {high}; "
             "normalize the vectors first, and take the root of a squared distance"
         )
-    return np.clip(array, low, high)
+    return np.asarray(np.clip(array, low, high))
 
 
 def _unwrap(result: Array) -> Any:

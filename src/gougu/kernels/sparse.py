@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gougu.kernels.routines import Bytes, Int64s, Uint32s
-from gougu.kernels.vector import Value, Variable, repeat_while, smaller, where
+from gougu.kernels.routines import Bytes, Float64s, Int, Int64s, Real, Uint32s
+from gougu.kernels.vector import Value, Variable, loop, multiply_add, repeat_while, smaller, where
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _PAST_THE_END = 2**32
+_LINE = 8  # float64 values in a cache line
+_AHEAD = 24  # stored values
 
 
 class SparseRows(NamedTuple):
@@ -106,3 +108,29 @@ def merge(sides: list[tuple[SparseRows, Value]], dtypes: Sequence[DTypeLike]) ->
         yield lowest, [where(column.equals(lowest), value, 0) for column, value in heads]
         for place, (column, _) in zip(places, heads, strict=True):
             place.value += column.equals(lowest).astype(np.int64)
+
+
+def subtract_lines(
+    data: SparseRows,
+    row: Int,
+    size: Int,
+    scale: Real,
+    lines: Float64s,
+    width: Int,
+    offsets: Float64s,
+    out: Float64s,
+    *,
+    dtype: np.dtype[Any],
+) -> None:
+    """Write the offsets, less a scaled row's product with dense `lines`: one for each column, in whole cache lines."""
+    for first in loop(0, width, _LINE):
+        total = Variable((offsets + first).load(_LINE))
+        for entry in loop(data.starts[row], data.starts[row + 1]):
+            line, upcoming = (
+                lines + (data.columns[at].astype(np.int64) * width + first)
+                for at in (entry, smaller(entry + _AHEAD, size - 1))
+            )
+            upcoming.prefetch()
+            own = data.values.cast(dtype)[entry].astype(np.float64) * scale
+            total.value = multiply_add(line.load(_LINE), -own, total.value)
+        out[first] = total.value

@@ -53,28 +53,30 @@ class Collection:
         self.calibration, self._wear = Calibration(), Wear()
 
     def change(self, forms: list[AnyRows], ids: Array, removed: Ids) -> None:
-        kind, self.kind, wear = self.kind, None, self._wear
-        first, dtype, changes = len(self.shelf.ids), self.shelf.rows.dtype, len(ids) + len(removed)
+        old, wear, changes = self.shelf, self._wear, len(ids) + len(removed)
+        live, dead = old.live + len(ids) - len(removed), len(old.ids) - old.live + len(removed)
+        shelf, kept, old_rows = old, None, old.rows
+        if dead > _MOST_DEAD_SHARE * live:  # gaps are closed first, so that the rows are copied only once
+            kept = np.setdiff1d(np.flatnonzero(old.alive), removed, assume_unique=True)
+            shelf, removed = old.kept(kept, len(ids)), removed[:0]
+        kind, self.kind, first = self.kind, None, len(shelf.ids)
         try:
-            self.shelf.change(forms, ids, removed)
+            shelf.change(forms, ids, removed)
         except BaseException:
             self.kind = kind
             raise
+        self.shelf = shelf
         wear.in_all += changes
         wear.until_rebuilding -= changes
         wear.until_calibration -= changes
-        shelf, random = self.shelf, np.random.default_rng([self.wishes.seed, wear.in_all])
-        dead = len(shelf.ids) - shelf.live
-        if not kind or wear.until_rebuilding <= 0 or 2 * dead > shelf.live or shelf.rows.dtype != dtype:
+        rows: Any = shelf.rows
+        if not kind or wear.until_rebuilding <= 0 or 2 * dead > live or rows.dtype != old_rows.dtype:
             self.rebuild()
             return
-        rows: Any = shelf.rows
+        if kept is not None:
+            kind.compact(rows[:first], kept, old_rows)  # type: ignore[arg-type]
         if len(ids):
-            kind.extend(rows, first, random)
-        if dead > _MOST_DEAD_SHARE * shelf.live:
-            kept = np.flatnonzero(shelf.alive)
-            self.shelf = shelf.kept(kept)
-            kind.compact(self.shelf.rows, kept, rows)  # type: ignore[arg-type]
+            kind.extend(rows, first, np.random.default_rng([self.wishes.seed, wear.in_all]))
         wear.unglanced += len(ids)
         self.kind = self._calibrated(kind) if wear.until_calibration <= 0 or self._has_drifted(kind) else kind
 

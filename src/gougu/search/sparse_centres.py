@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gougu.kernels import pool
+from gougu.kernels import pool, routines
 from gougu.kernels.formulas import LARGEST_SAFE, SMALLEST_SAFE, Formula
-from gougu.kernels.intrinsics import as_index, prefetch
+from gougu.kernels.intrinsics import as_index, call, prefetch
 from gougu.kernels.jit import helper, kernel
-from gougu.kernels.rows import Array, Ids
-from gougu.kernels.sparse import Sparse, SparseRows
+from gougu.kernels.memory import aligned
+from gougu.kernels.rows import OCTET, Array, Ids
+from gougu.kernels.sparse import Sparse, SparseRows, subtract_lines
 from gougu.search.scorer import SCORED, Scorer, run_scoring, scorer_for
 
 _FULL_SHARE = 6  # a column that one centre in so many holds is listed for all, and added in vectors
-_LANES = 8
 _ALLOWANCE = 1 << 10
 # A distance is taken from the expansion if it keeps this share of the squares, and so all but two of its digits.
 _TRUSTED_SHARE = 0.01
@@ -24,7 +24,8 @@ _TRUSTED_SHARE = 0.01
 class Table(NamedTuple):
     """The centres by column. A pair's key is the centre's offset less their product, times the row's scale."""
 
-    postings: SparseRows
+    postings: SparseRows  # with no starts, if every column is listed for all centres
+    subtract_lines: int  # the routine for that case
     centres: int
     offsets: Array  # padded with infinity to whole vectors
     rounding: float
@@ -61,9 +62,19 @@ def _file_by_column(centres: SparseRows, scales: Array, width: int, filled: Ids,
             filled[column] += 1
 
 
+@kernel
+def _write_lines(centres: SparseRows, scales: Array, lines: Array) -> None:
+    for centre in range(len(scales)):
+        for entry in range(centres.starts[centre], centres.starts[centre + 1]):
+            lines[centres.columns[entry], centre] = centres.values[entry] * scales[centre]
+
+
 @helper
 def _write_keys(data: SparseRows, row: int, scale: float, table: Table, keys: Array) -> None:
     starts, centres, values = table.postings
+    if not len(starts):
+        call(table.subtract_lines, (data, row, len(data.columns), scale, values, len(keys), table.offsets, keys))
+        return
     for centre in range(len(keys)):
         keys[centre] = table.offsets[centre]
     for entry in range(data.starts[row], data.starts[row + 1]):
@@ -132,6 +143,19 @@ def _assign(
     return stop
 
 
+def _by_column(centres: Sparse, scales: Array, width: int) -> SparseRows:
+    if centres.size * _FULL_SHARE > width * centres.dims:
+        values = aligned(8 * width * centres.dims).view(np.float64)
+        values[:] = 0
+        _write_lines(centres.rows, scales, values.reshape(-1, width))
+        return SparseRows(np.empty(0, np.int64), np.empty(0, np.uint32), values)
+    lengths = np.bincount(centres.rows.columns, minlength=centres.dims)
+    starts = np.append(0, np.cumsum(np.where(lengths * _FULL_SHARE > width, width, lengths)))
+    postings = SparseRows(starts, np.empty(starts[-1], np.uint32), np.zeros(starts[-1]))
+    _file_by_column(centres.rows, scales, width, np.zeros_like(lengths), postings)
+    return postings
+
+
 class SparseCentreScan:
     def __init__(self, rows: Sparse, formula: Formula) -> None:
         self._rows, self._formula, self._squares = rows, formula, _squares(rows)
@@ -141,16 +165,13 @@ class SparseCentreScan:
     @np.errstate(all="ignore")
     def _table(self, centres: Sparse) -> Table:
         count, squares, is_cosine = len(centres), _squares(centres), self._formula.family == "cosine"
-        width = count + -count % _LANES
-        lengths = np.bincount(centres.rows.columns, minlength=centres.dims)
-        starts = np.append(0, np.cumsum(np.where(lengths * _FULL_SHARE > width, width, lengths)))
-        postings = SparseRows(starts, np.empty(starts[-1], np.uint32), np.zeros(starts[-1]))
+        width = count + -count % OCTET
         scales = np.where(squares > 0, 1 / np.sqrt(squares), 1) if is_cosine else np.ones(count)
-        _file_by_column(centres.rows, scales, width, np.zeros_like(lengths), postings)
+        postings, routine = _by_column(centres, scales, width), routines.address(subtract_lines, dtype=self._rows.dtype)
         offsets = np.append(np.zeros(count) if is_cosine else squares / 2, np.full(width - count, math.inf))
         rounding = (self._longest + int(np.diff(centres.rows.starts).max()) + 16) * 2.0**-50
         never_negative = self._never_negative and not (centres.rows.values < 0).any()
-        return Table(postings, count, offsets, rounding, float(squares.max()), is_cosine, never_negative)
+        return Table(postings, routine, count, offsets, rounding, float(squares.max()), is_cosine, never_negative)
 
     def assign(self, centres: Sparse) -> tuple[Ids, Array]:
         """Labels, which are the exact routine's, and distances, which are within 1e-12 of its."""
@@ -158,7 +179,7 @@ class SparseCentreScan:
         labels, distances = np.empty(count, np.int64), np.empty(count)
 
         def step(part: range) -> list[range]:
-            keys = np.empty(len(table.offsets) + 2 * _LANES)[_LANES:-_LANES]  # on cache lines of its own
+            keys = np.empty(len(table.offsets) + 2 * OCTET)[OCTET:-OCTET]  # on cache lines of its own
             loop = partial(
                 _assign, self._rows.rows, self._squares, table, keys, labels, distances, part.start, part.stop
             )

@@ -70,9 +70,9 @@ class Growing:
     def truncate(self, count: int) -> None:
         self.array = self._room[:count]
 
-    def kept(self, lines: Ids) -> "Growing":
-        """A copy of the listed lines."""
-        copy = Growing(self._reserve(_with_spare(len(lines))))
+    def kept(self, lines: Ids, expected: int = 0) -> "Growing":
+        """A copy of the listed lines, with room for those that are `expected`."""
+        copy = Growing(self._reserve(_with_spare(len(lines) + expected)))
         copy.truncate(len(lines))
         _fill(copy.array, self.array, lines)
         return copy
@@ -105,7 +105,7 @@ class GrowingSparse:
         self._columns.truncate(self._starts.array[-1])
         self._values.truncate(self._starts.array[-1])
 
-    def kept(self, lines: Ids) -> "GrowingSparse":
+    def kept(self, lines: Ids, expected: int = 0) -> "GrowingSparse":
         return GrowingSparse(self.array[lines])
 
     def widened(self) -> "GrowingSparse":

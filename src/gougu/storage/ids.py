@@ -2,7 +2,7 @@
 
 import json
 import threading
-from itertools import repeat
+from itertools import count, repeat
 
 import numpy as np
 
@@ -34,7 +34,8 @@ class Directory:
 
     def __init__(self) -> None:
         self._sorted: tuple[Array, Ids | None] = np.empty(0, np.int64), None  # the first ids in order, and their slots
-        self._recent: dict[int | str, int] = {}
+        self._recent: dict[int | str, int] = {}  # slots as they would be if no gap had been closed
+        self._closed: Ids = np.empty(0, np.int64)  # those gaps, in order
         self._known = 0
         self._lock = threading.Lock()
 
@@ -43,8 +44,18 @@ class Directory:
             order = None if (ids[1:] > ids[:-1]).all() else np.argsort(ids, kind="stable")
             self._sorted, self._recent = (ids if order is None else ids[order], order), {}
         else:
-            self._recent.update(zip(ids[self._known :].tolist(), range(self._known, len(ids)), strict=True))
+            self._recent.update(zip(ids[self._known :].tolist(), count(self._known + len(self._closed))))
         self._known = len(ids)
+
+    def kept(self, ids: Array, slots: Ids) -> "Directory":
+        """For the listed slots alone. Texts are slow to list anew, so their dict serves until much of it is stale."""
+        copy = Directory()
+        if ids.dtype.hasobject and 0 < len(self._recent) < 1.25 * len(slots) and len(self._closed) < len(slots):
+            self._catch_up(ids)
+            every = np.arange(len(ids) + len(self._closed))
+            copy._closed = np.delete(every, np.delete(every, self._closed)[slots])
+            copy._recent, copy._known = self._recent, len(slots)
+        return copy
 
     def slots(self, ids: Array, wanted: Array) -> Ids:
         with self._lock:
@@ -56,5 +67,8 @@ class Directory:
             slots = np.where(rising[places] == wanted, places if order is None else order[places], ABSENT)
         if self._recent:
             recent = np.fromiter(map(self._recent.get, wanted.tolist(), repeat(ABSENT)), np.int64, len(wanted))
+            if len(self._closed):
+                before = np.searchsorted(self._closed, recent)
+                recent = np.where(self._closed.take(before, mode="clip") == recent, ABSENT, recent - before)
             slots = np.maximum(slots, recent)
         return slots

@@ -90,8 +90,12 @@ class Shelf:
             self._columns, self.alive[removed], self.live = columns, True, live
             raise
 
-    def kept(self, slots: Ids) -> "Shelf":
-        return Shelf([column.kept(slots) for column in self._columns], self._ids.kept(slots), self._alive.kept(slots))
+    def kept(self, slots: Ids, expected: int = 0) -> "Shelf":
+        """A copy of these slots, with room for the rows that are `expected`."""
+        ids, alive = (each.kept(slots, expected) for each in (self._ids, self._alive))
+        copy = Shelf([column.kept(slots, expected) for column in self._columns], ids, alive)
+        copy._directory = self._directory.kept(self.ids, slots)
+        return copy
 
     def arrays(self) -> dict[str, Array]:
         arrays = {"alive": self.alive} | ids_as_arrays(self.ids)
