@@ -15,7 +15,8 @@ from gougu.cluster.points import Form, Points
 from gougu.kernels.jit import kernel
 from gougu.kernels.rows import Array, Ids
 
-_FEWEST_JURORS = 2048
+# Before a small jury, chance favours outliers. The first round has one all the same, as most of its pairs are kept.
+_FEWEST_JURORS, _USUAL_JURORS = 2048, 16384
 _JURORS_PER_CENTRE = 16
 _FIRST_ROUND, _LONGEST_ROUND = 16, 512  # centres; in between, a round doubles them
 
@@ -73,7 +74,8 @@ def _round(
     if farthest == math.inf:
         raise OverflowError
     asked = trials * (wanted + wanted // 4 + 1)
-    size = max(_FEWEST_JURORS, min(_JURORS_PER_CENTRE * (had + wanted), len(distances) // 10))
+    ample = max(_USUAL_JURORS, _JURORS_PER_CENTRE * (had + wanted)) if had > 1 else 0
+    size = max(_FEWEST_JURORS, min(ample, len(distances) // 10))
     masses = points.votes * points.losses(reach / farthest)
     draws = _draw(masses, max(size, asked), random)
     rows, places, seats = np.unique(draws, return_inverse=True, return_counts=True)
