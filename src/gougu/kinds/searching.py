@@ -99,12 +99,12 @@ def find_nearest(
     rows: Any = collection.shelf.rows
     slots, distances, shares = kind.search(rows, Request(queries, k, spent, eligible.mask, NONE_HIDDEN))
     is_thin = (shares * spent < _LEAST_YIELD * due) & (eligible.rows < len(eligible.mask))
-    is_short, is_blurred = (slots[:, -1] == NOBODY) | is_thin, shares == BLURRED
-    may_retry = is_short & ~is_blurred & bool(retries and not kind.is_exact)
-    if len(own := np.flatnonzero(may_retry)):
-        slots[own], distances[own] = find_nearest(collection, queries[own], k, eligible, retries - 1)
-    if len(own := np.flatnonzero((is_short | is_blurred) & ~may_retry)):
-        slots[own], distances[own] = _exactly(collection, queries[own], k, eligible)
+    if len(own := np.flatnonzero((slots[:, -1] == NOBODY) | is_thin | (shares == BLURRED))):
+        slots[own], distances[own] = (
+            find_nearest(collection, queries[own], k, eligible, retries - 1)
+            if retries and not kind.is_exact
+            else _exactly(collection, queries[own], k, eligible)
+        )
     return slots, distances
 
 
