@@ -29,6 +29,7 @@ from gougu.kernels.vector import (
 )
 
 LINE = 64
+AHEAD = 16  # rows on their way from memory
 OFFSET, SCALE = 0, 1
 NOISE = 2  # a row's last term: the usual error of its product with a unit vector
 REACH, SUM = 2, 3  # a query's: its norm, and the sum of its codes
@@ -181,10 +182,10 @@ def aim_at_row(codes: Codes, row: Int, query: Aim, *, bits: int, isa: Instructio
 
 
 def estimate(
-    codes: Codes, rows: Uint32s, count: Int, query: Aim, keys: Float32s, *, bits: int, isa: InstructionSet
+    codes: Codes, rows: Uint32s, count: Int, listed: Int, query: Aim, keys: Float32s, *, bits: int, isa: InstructionSet
 ) -> None:
-    """All the rows are asked of memory before the first is used."""
-    for at in loop(0, count):
+    """The keys of the first `count` of the `listed` rows. Each is asked of memory `AHEAD` rows before its turn."""
+    for at in loop(0, smaller(listed, AHEAD)):
         row = rows[at].astype(np.int64)
         (codes.terms + row * 3).prefetch()
         for first in loop(0, codes.width, LINE):
@@ -192,7 +193,10 @@ def estimate(
     surplus = query.terms.cast(np.int32)[SUM] * (2**bits - 1)
     for at in loop(0, count):
         row, total = rows[at].astype(np.int64), zeros(np.int32, LINE // 4)
+        upcoming = rows[smaller(at + AHEAD, listed - 1)].astype(np.int64)
+        (codes.terms + upcoming * 3).prefetch()
         for first in loop(0, codes.width, LINE):
+            (codes.lines + (upcoming * codes.width + first)).prefetch()
             halves = enumerate(_columns(codes.lines + row * codes.width, first, bits))
             asked: Pointer = query.codes + first * (8 // bits)
             total.value += _products(

@@ -57,9 +57,10 @@ def aim_at_row(gauge: Gauge, slot: int) -> None:
 
 
 @helper
-def measure(gauge: Gauge, scorer: Scorer, slots: Array, count: int, keys: Array) -> None:
+def measure(gauge: Gauge, scorer: Scorer, slots: Array, count: int, keys: Array, upcoming: int = 0) -> None:
+    """The `upcoming` slots, which follow the `count`, are only fetched."""
     if gauge.bits != EXACT:
-        call(gauge.estimator, (gauge.codes, slots, count, gauge.query, keys))
+        call(gauge.estimator, (gauge.codes, slots, count, count + upcoming, gauge.query, keys))
         return
     for at in range(count):
         distance = scorer.distance(gauge.target[0], as_index(slots[at]), as_index(slots[min(at + 2, count - 1)]))

@@ -1,12 +1,14 @@
 """The compiled walk through a layered graph.
 
 The *pool* is a shortlist of the nearest nodes met so far. An entry's spare bit says that its links have been followed.
+The last few nodes that were met are *held* for a step, in which their codes come from memory.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from gougu.kernels.codes import AHEAD
 from gougu.kernels.intrinsics import as_index, prefetch
 from gougu.kernels.jit import helper, kernel, subroutine, view
 from gougu.kernels.rows import Array, Ids
@@ -17,7 +19,6 @@ from gougu.search.scorer import Scorer
 
 DEGREE = 32
 NO_LINK = 2**32 - 1
-_NODES_AT_ONCE = 2  # their neighbours come from memory together
 _TRAIL = 1 << 13
 
 
@@ -66,11 +67,12 @@ def _meet(walker: Walker, slot: int, count: int) -> int:
 def descend(graph: Graph, walker: Walker, lowest: int, width: int, hidden: Ids, query: int, scorer: Scorer) -> int:
     """Fill the pool from layer `lowest`, for the query that the gauge is aimed at. Returns how full it is."""
     pool, size, trodden, cursor, layer = walker.pool, 0, 0, 0, graph.top
-    count = _meet(walker, graph.entry, 0)
+    count, held = _meet(walker, graph.entry, 0), 0
     for place in range(hidden.shape[1]):
         _meet(walker, hidden[query, place] if hidden[query, place] >= 0 else graph.entry, count)
     while True:
-        measure(walker.gauge, scorer, walker.slots, count, walker.keys)
+        count -= held
+        measure(walker.gauge, scorer, walker.slots, count, walker.keys, held)
         for at in range(count):
             slot = walker.trail[(trodden + at) % _TRAIL] = as_index(walker.slots[at])
             entry = entry_for(walker.keys[at], slot)
@@ -79,17 +81,20 @@ def descend(graph: Graph, walker: Walker, lowest: int, width: int, hidden: Ids, 
                 cursor = min(cursor, insert(pool, size - 1, entry))
                 prefetch(graph.links, slot * DEGREE)
                 prefetch(graph.links, slot * DEGREE + DEGREE // 2)
-        trodden, count, followed = trodden + count, 0, 0
+        for at in range(held):
+            walker.slots[at] = walker.slots[count + at]
+        trodden, count, held = trodden + count, held, 0
         beam = min(size, width if layer == lowest else 1 + width // 32)
-        while cursor < beam and followed < _NODES_AT_ONCE:
-            if not pool[cursor] & 1:
-                pool[cursor], followed = pool[cursor] | 1, followed + 1
-                for link in links_of(graph, slot_of(pool[cursor]), layer):
-                    if link == NO_LINK:
-                        break
-                    count = _meet(walker, as_index(link), count)
+        while cursor < beam and pool[cursor] & 1:
             cursor += 1
-        if not followed:
+        if cursor < beam:
+            pool[cursor] |= 1
+            for link in links_of(graph, slot_of(pool[cursor]), layer):
+                if link == NO_LINK:
+                    break
+                count = _meet(walker, as_index(link), count)
+            held = min(count, AHEAD) * (layer == lowest)
+        elif not count:
             if layer == lowest:
                 break
             layer, cursor = layer - 1, 0
