@@ -63,26 +63,30 @@ class Group:
     def readers(self, dtype: np.dtype[np.floating] | None = None) -> list[Reader]:
         return [reader(self._data, self._element, row, dtype or self.working) for row in self._rows]
 
-    def prefetch_next(self, column: Value, turn: int = 0, turns: int = 1) -> None:
-        """Fetch the row after each of these, spread over `turns` passes through the columns."""
-        for row in self._rows[turn::turns]:
+    def prefetch_next(self, column: Value, lanes: slice = slice(None)) -> None:
+        """Fetch a column of the row after each of these."""
+        for row in self._rows[lanes]:
             prefetch(self._data, self._element, row + 1, column)
 
-    def products(self, others: Sequence[Reader] = (), scale: Value | None = None) -> list[Value]:
-        """Each row's dot product with itself, and then with each of the others."""
+    def products(
+        self, others: Sequence[Reader | None] = (None,), scale: Value | None = None, *, fetching: bool = False
+    ) -> list[Value]:
+        """Each row's dot product with each of up to three others. None stands for the row itself."""
         # With more than one sum for each row, the registers hold four rows' worth.
-        at_once = OCTET // 2 if others else OCTET
-        totals = [[zeros(np.float64, OCTET) for _ in self._rows] for _ in range(1 + len(others))]
+        at_once = OCTET // 2 if len(others) > 1 else OCTET
+        totals = [[zeros(np.float64, OCTET) for _ in self._rows] for _ in others]
         for first in range(0, OCTET, at_once):
             readers = self.readers()[first : first + at_once]
             for start in loop(0, self.dims, FLOAT_RUN * OCTET):
                 parts = [[zeros(self.working, OCTET) for _ in readers] for _ in totals]
                 for octet in octets(self.dims, start, start + FLOAT_RUN * OCTET):
-                    factors = [read(octet) for read in others]
+                    factors = [read and read(octet) for read in others]
+                    if fetching:
+                        self.prefetch_next(octet.first, slice(first, first + at_once))
                     for lane, read in enumerate(readers):
                         row = read(octet) if scale is None else read(octet) * scale
-                        for part, factor in zip(parts, [row, *factors], strict=True):
-                            part[lane].value = multiply_add(row, factor, part[lane].value)
+                        for part, factor in zip(parts, factors, strict=True):
+                            part[lane].value = multiply_add(row, row if factor is None else factor, part[lane].value)
                 for total, part in zip(totals, parts, strict=True):
                     for lane, each in enumerate(part, first):
                         total[lane].value += each.value.astype(np.float64)

@@ -52,7 +52,7 @@ def _finest_scale(group: Group, columns: Pointer, tile: Tile, signed: bool) -> t
     for first in loop(0, group.layout.octets, run):
         halves = [zeros(np.float32, OCTET) for _ in _HALVES]
         for octet in loop(first, smaller(first + run, group.layout.octets)):
-            group.prefetch_next(octet * OCTET, turn=0, turns=2)
+            group.prefetch_next(octet * OCTET, slice(0, None, 2))
             values = _octet(columns, octet)
             sizes = [abs(value) for value in values]
             if in_halves and signed:
@@ -87,7 +87,7 @@ def quantise(group: Group, columns: Pointer, tile: Tile, *, signed: bool) -> Val
     for first in loop(0, layout.octets, tile.code_run):
         halves = [zeros(np.float32, OCTET) for _ in _HALVES]
         for octet in loop(first, smaller(first + tile.code_run, layout.octets)):
-            group.prefetch_next(octet * OCTET, turn=1, turns=2)
+            group.prefetch_next(octet * OCTET, slice(1, None, 2))
             values = _octet(columns, octet)
             rounded = [multiply_add(value, per_unit, rounder) for value in values]
             codes = [each - rounder for each in rounded]

@@ -29,6 +29,8 @@ logger = logging.getLogger("gougu.search")
 
 # Below this many dimensions, codes save less than their looser bound costs.
 FEWEST_CODED_DIMS = 32
+# Up to this many queries take four passes over rows that are read in place, which is quicker than packing.
+_FEW_QUERIES = 11
 # Every batch of queries packs the data anew, which costs about as much as fifty queries.
 _MOST_BATCH_QUERIES = 4096
 # Nanoseconds spent on sampling and buffers before a tile's first pair.
@@ -55,7 +57,7 @@ def choose_tile(
         return None
     tile, screened = partial(Tile, isa.in_use(), formula), matrix is None and formula.is_product
     # Packing is slower once eight rows outgrow the first-level cache.
-    few = queries <= (IN_PLACE_QUERIES if dims > 1024 else IN_PLACE_QUERIES // 2)
+    few = queries <= (IN_PLACE_QUERIES if dims > 1024 else _FEW_QUERIES)
     if screened and few and dims >= FEWEST_CODED_DIMS and working_type(data) == np.float32:
         return tile("float32", output, in_place=True)
     if exact_cost < _SETUP_COST + (queries + rows) * packing_cost(dims):
