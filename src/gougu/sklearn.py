@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
 
-from gougu.api.estimator import checked_input
+from gougu.api.estimator import Estimator, checked_input
 from gougu.api.inputs import require_count, require_finite
 from gougu.api.measure import paired_distances
 from gougu.api.search import knn
@@ -17,7 +17,7 @@ from gougu.kernels.rows import Array, Ids
 __all__ = ["KNeighborsTransformer", "SpaceTransformer"]
 
 
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     """Each row's nearest fitted rows as a sparse graph, for estimators that take `metric="precomputed"`.
 
     As in scikit-learn, a row is its own neighbour, and `mode="distance"` lists one more to make up for that.
@@ -77,13 +77,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_k")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
-
-class SpaceTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class SpaceTransformer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     """The preprocessing of a `Space`. Each `fit` fits a new copy, `space_`, so no fold learns from another.
 
     >>> SpaceTransformer(Space("euclidean", scale="minmax")).fit_transform([[0, 100], [2, 300]]).tolist()

@@ -3,11 +3,19 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from gougu.api.inputs import Input, as_collection
 from gougu.api.sharded import as_streamable, is_streamed
 from gougu.backends.engine import Engine
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 def checked_input(estimator: Any, X: Any, *, fitting: bool, engine: Engine | None = None) -> Input:

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from gougu.api import clustering
 from gougu.api.device import engine_for
-from gougu.api.estimator import checked_input
+from gougu.api.estimator import Estimator, checked_input
 from gougu.api.inputs import require_finite
 from gougu.api.measure import distances
 from gougu.api.space import AnyMetric, base_metric, prepared
@@ -20,7 +20,7 @@ from gougu.backends.shards import Shards
 from gougu.kernels.rows import Array
 
 
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
     """k-means under "euclidean", "cosine" or a `Space` on either, for dense or sparse rows.
 
     Under cosine the centres have unit length, and a row's own length does not matter. `init` is "k-means++",
@@ -117,8 +117,3 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cluster_centers_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags

@@ -49,32 +49,32 @@ def _in_natural_order(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", name))]
 
 
-def _with_hints(read: Callable[[Path, Hints], Contents], hints: Hints, path: Path) -> Contents:
-    return read(path, hints)
+def _reader(path: Path, extension: str, hints: Hints) -> Callable[[Path], Contents]:
+    if extension in _BINARY:
+        return _BINARY[extension]
+    read = _TEXTUAL.get(extension)
+    if hints.is_ratings and read not in (textual.sheet, textual.json_lines):
+        read = textual.ratings
+    if read is None:
+        known = ", ".join([*_BINARY, *_TEXTUAL])
+        raise ValueError(f"cannot tell the format of {path} from its name; gougu reads {known}, and .gz")
+    return lambda file: read(file, hints)
 
 
 @contextmanager
 def opened(path: Path, hints: Hints) -> Iterator[Contents]:
     is_compressed = path.suffix.lower() == ".gz"
     extension = (path.with_suffix("") if is_compressed else path).suffix.lower()
-    readers = _BINARY | {name: partial(_with_hints, read, hints) for name, read in _TEXTUAL.items()}
-    if (
-        hints.is_ratings
-        and _TEXTUAL.get(extension) not in (textual.sheet, textual.json_lines)
-        and extension not in _BINARY
-    ):
-        readers[extension] = partial(_with_hints, textual.ratings, hints)
-    if extension not in readers:
-        raise ValueError(f"cannot tell the format of {path} from its name; gougu reads {', '.join(readers)}, and .gz")
+    read = _reader(path, extension, hints)
     with naming_faults(path, extension):
         if not is_compressed:
-            yield readers[extension](path)
+            yield read(path)
             return
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             plain = Path(folder) / f"plain{extension}"
             with gzip.open(path) as source, plain.open("wb") as target:
                 shutil.copyfileobj(source, target)
-            yield readers[extension](plain)
+            yield read(plain)
 
 
 @contextmanager

@@ -105,10 +105,8 @@ def _take(contents: Contents, roles: dict[str, str], hints: Hints) -> pl.DataFra
 
 def read_ratings(pattern: Path, named: Mapping[str, str | None], hints: Hints) -> pl.DataFrame:
     """The columns user and item, and rating and time if the file has them. `named` gives some of theirs."""
-    parts, hints = (
-        [],
-        replace(hints, names=[name for name in named.values() if name and not name.isdecimal()], is_ratings=True),
-    )
+    hints = replace(hints, names=[name for name in named.values() if name and not name.isdecimal()], is_ratings=True)
+    parts = []
     for path in formats.shards(pattern):
         with formats.opened(path, hints) as contents:
             if contents.table.is_empty():
