@@ -38,10 +38,8 @@ def races() -> Iterator[Race]:
 def _e5() -> dict[str, Any]:
     from sentence_transformers import SentenceTransformer
 
-    encode, texts = (
-        SentenceTransformer(sets.E5).encode,
-        np.random.default_rng(0).choice(sets.definitions(), 2000).tolist(),
-    )
+    encode = SentenceTransformer(sets.E5).encode
+    texts = np.random.default_rng(0).choice(sets.definitions(), 2000).tolist()
     rows, queries = encode(texts[_QUERIES:], prompt="passage: "), encode(texts[:_QUERIES], prompt="query: ")
     return {"source": rows, "queries": queries, "model": sets.E5}
 

@@ -226,10 +226,8 @@ class BuildRace(Race):
 def _one_exact_query(name: str) -> Entrants:
     data, queries, _ = _set(name)
     is_euclidean, queries = _SETS[name] == "euclidean", queries[:20]
-    index, flat = (
-        gg.Index(data, metric=_SETS[name], kind="flat"),
-        (faiss.IndexFlatL2 if is_euclidean else faiss.IndexFlatIP)(data.shape[1]),
-    )
+    index = gg.Index(data, metric=_SETS[name], kind="flat")
+    flat = (faiss.IndexFlatL2 if is_euclidean else faiss.IndexFlatIP)(data.shape[1])
     flat.add(data)
     offsets = np.einsum("ij,ij->i", data, data) / 2 * is_euclidean
     rivals = {

@@ -88,10 +88,8 @@ def _command(suffix: str) -> Entrants:
 def _self_join(scheduler: Callable[[], Any]) -> Entrants:
     rows = np.load(_path("part-0.npy"))[:_JOINED_ROWS]
     np.save(_path("joined.npy"), rows)
-    shards, whole = (
-        gg.open_shards(_path("joined.npy"), memory=_CAP, scheduler=scheduler()),
-        partial(_search, rows, None),
-    )
+    shards = gg.open_shards(_path("joined.npy"), memory=_CAP, scheduler=scheduler())
+    whole = partial(_search, rows, None)
     return _agreeing(partial(_search, shards, None), {"in memory": whole}, whole)
 
 

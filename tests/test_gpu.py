@@ -134,10 +134,8 @@ def test_kmeans_is_equal_up_to_rounding(metric, is_streamed, request):
     rows, weights = embeddings(150 * SIZE, 8), np.arange(150 * SIZE) % 3 if metric == "cosine" else None
     given = request.getfixturevalue("small_card") or rows if is_streamed else tensor(rows)
     options = {"n_clusters": 4, "metric": metric, "random_state": 0, "max_iter": 3}
-    found, expected = (
-        gg.KMeans(device="cuda", **options).fit(given, None, weights),
-        gg.KMeans(**options).fit(rows, None, weights),
-    )
+    found = gg.KMeans(device="cuda", **options).fit(given, None, weights)
+    expected = gg.KMeans(**options).fit(rows, None, weights)
     np.testing.assert_array_equal(found.labels_, expected.labels_)
     np.testing.assert_allclose(found.cluster_centers_, expected.cluster_centers_, atol=1e-12)
     np.testing.assert_array_equal(found.predict(given), found.labels_)

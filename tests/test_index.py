@@ -156,10 +156,8 @@ def test_thresholds(kind):
     rows, queries, odd = both[:1500], both[1500:], np.arange(1, 1500, 2)
     index = gg.Index(rows, metric="cosine", kind=kind)
     for floor, asked in [(0.97, queries), (0.5, queries), (0.9, queries[:1]), (-1, queries[:2])]:
-        found, truth = (
-            index.within(asked, min_similarity=floor, only=odd),
-            gg.within(rows[odd], asked, metric="cosine", min_similarity=floor),
-        )
+        found = index.within(asked, min_similarity=floor, only=odd)
+        truth = gg.within(rows[odd], asked, metric="cosine", min_similarity=floor)
         ours, true = (
             list(zip(each.left, each.distances, ids, strict=True))
             for each, ids in ((found, found.right), (truth, odd[truth.right]))

@@ -74,11 +74,9 @@ def write_shards(rows, suffix, cuts=CUTS, **options):
 @settings(max_examples=40)
 @given(st.data())
 def test_searches_equal_those_in_memory(data):
-    count, dims, metric = (
-        data.draw(st.integers(1, 150)),
-        data.draw(st.sampled_from([1, 3, 40])),
-        data.draw(st.sampled_from(METRICS)),
-    )
+    count = data.draw(st.integers(1, 150))
+    dims = data.draw(st.sampled_from([1, 3, 40]))
+    metric = data.draw(st.sampled_from(METRICS))
     rows, queries, k = tied(count, dims, count), tied(30, dims), data.draw(st.sampled_from([1, 4, 200]))
     cuts = [0, *sorted(data.draw(st.lists(st.integers(0, count), max_size=4))), count]
     shards = sharded(rows, data.draw(st.sampled_from([20, 70])) * (1 + k), cuts)
@@ -140,10 +138,8 @@ def test_a_space_is_fitted_to_the_last_bit(options, dtype, monkeypatch, random):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", gg.Space("euclidean", scale="zscore")], ids=str)
 @pytest.mark.parametrize("init", ["k-means++", "random", "empty clusters"])
 def test_kmeans_is_equal_up_to_rounding(metric, init, random):
-    rows, weights = (
-        embeddings(900, 40) * random.uniform(1, 2, (900, 1)).astype(np.float32),
-        random.integers(3, size=900),
-    )
+    rows = embeddings(900, 40) * random.uniform(1, 2, (900, 1)).astype(np.float32)
+    weights = random.integers(3, size=900)
     rows[5] = 0
     shards, weights = sharded(rows, 250, [0, 0, 11, 900]), weights if init == "random" else None
     options = {

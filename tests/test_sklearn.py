@@ -77,10 +77,8 @@ def test_dbscan(digits):
 
 
 def test_t_sne(digits):
-    rows, embed = (
-        digits[0][:200],
-        TSNE(metric="precomputed", init="random", perplexity=10, max_iter=300, random_state=0),
-    )
+    rows = digits[0][:200]
+    embed = TSNE(metric="precomputed", init="random", perplexity=10, max_iter=300, random_state=0)
     assert trustworthiness(rows, make_pipeline(KNeighborsTransformer(n_neighbors=31), embed).fit_transform(rows)) > 0.9
 
 

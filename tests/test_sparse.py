@@ -35,10 +35,8 @@ def stored(rows):
 def test_searches_equal_the_dense_ones(name, problem, k, monkeypatch):
     monkeypatch.setattr(sparse_scan, "_ALLOWANCE", 200)
     (rows, queries), metric = problem, oracle.metric(name)
-    expected, found = (
-        gg.knn(rows, queries, k=k, metric=metric),
-        gg.knn(stored(rows), stored(queries), k=k, metric=metric),
-    )
+    expected = gg.knn(rows, queries, k=k, metric=metric)
+    found = gg.knn(stored(rows), stored(queries), k=k, metric=metric)
     np.testing.assert_equal(vars(found), vars(expected))
 
     limit = {"metric": metric, "max_distance": np.quantile(expected.distances, 0.4, method="lower")}

@@ -30,10 +30,8 @@ def silhouette(apart: Array, labels: Ids) -> float:
     _, own, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         return 0.0
-    rows, sums = (
-        np.arange(len(own)),
-        np.add.reduceat(apart[:, np.argsort(own)], np.cumsum(sizes) - sizes, axis=1, dtype=float),
-    )
+    rows = np.arange(len(own))
+    sums = np.add.reduceat(apart[:, np.argsort(own)], np.cumsum(sizes) - sizes, axis=1, dtype=float)
     inside, means = (sums[rows, own] - apart[rows, rows]) / np.maximum(sizes[own] - 1, 1), sums / sizes
     means[rows, own] = np.inf
     outside = means.min(axis=1)

@@ -315,11 +315,9 @@ class Index:
         index = cls(metric=space_file.restore(facts["metric"], stored.part("space")), **facts["wishes"])
         index._dims = facts["dimensions"] and require_count("dimensions", facts["dimensions"])
         check_shape("the index", (0, index._dims or 1), MOST_SPARSE_DIMS)
-        index._names, index._next_id, index.metadata = (
-            space_file.names_from(facts["columns"]),
-            int(facts["next_id"]),
-            dict(facts["metadata"]),
-        )
+        index._names = space_file.names_from(facts["columns"])
+        index._next_id = int(facts["next_id"])
+        index.metadata = dict(facts["metadata"])
         if "alive" in stored:
             shelf = Shelf.restore(stored, require_count("dimensions", index._dims), preprocesses(index._metric))
             index._collection = Collection.restore(stored, shelf, index._base.formula, index._wishes)

@@ -51,9 +51,7 @@ def restore(facts: dict[str, Any], stored: Stored) -> Metric | Space:
         dims = len(stored.array("shift", np.float64, None))
         lines = {line: stored.array(line, np.float64, dims) for line in _LINES}
         space._steps = Steps(centres_rows=space.center == "rows", **lines)
-        space._names, space._data_type = (
-            names_from(facts["columns"]),
-            np.dtype(np.float64 if facts["is_wide"] else np.float32),
-        )
+        space._names = names_from(facts["columns"])
+        space._data_type = np.dtype(np.float64 if facts["is_wide"] else np.float32)
     require(not space.needs_fitting, "its preprocessing is missing")
     return space

@@ -21,10 +21,8 @@ _CENTRING = "If it matters, subtract the mean row and normalise, as gougu.Space(
 def check_hubs(exam: Exam, pipeline: Pipeline, sample: int) -> None:
     """Stored rows are the queries, since a user's may well be all about one thing."""
     own = stored_rows(exam.source, exam.survey.some_sound_rows(sample))
-    exam, pipeline = (
-        replace(exam, queries=own),
-        replace(pipeline, queries=pipeline.rows[own.places], own_rows=own.places),
-    )
+    exam = replace(exam, queries=own)
+    pipeline = replace(pipeline, queries=pipeline.rows[own.places], own_rows=own.places)
     exam.sampled.append(f"Hubs were looked for among the neighbours of {len(own):,} rows.")
     found = pipeline.found.rows
     rows, counts = np.unique(found[found != NO_ROW], return_counts=True)

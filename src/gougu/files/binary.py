@@ -100,10 +100,8 @@ def _named_arrays(shapes: dict[str, tuple[int, ...]], load: Callable[..., Array]
     columns = {
         name: np.char.decode(line.astype("S")) if line.dtype.kind in "SO" else line for name, line in lines.items()
     }
-    arrays, others = (
-        {name: partial(load, name) for name in tables},
-        [name for name in shapes if name not in {*tables, *lines}],
-    )
+    arrays = {name: partial(load, name) for name in tables}
+    others = [name for name in shapes if name not in {*tables, *lines}]
     return Contents(pl.DataFrame(columns), arrays, tables, unread=others)
 
 

@@ -109,10 +109,8 @@ class GpuEngine(Engine):
             )
             start, stop = 0, _GROWTH * k if distances.isinf().any() else len(data.ids)
             while start < len(data.ids):
-                stop, cutoffs = (
-                    min(stop, start + scan.slab_rows(len(ids), self.largest_block)),
-                    own.cutoffs(distances[:, -1]),
-                )
+                stop = min(stop, start + scan.slab_rows(len(ids), self.largest_block))
+                cutoffs = own.cutoffs(distances[:, -1])
                 if start > k and formula.family != "minkowski":  # a zero query ties with every row, so it is done
                     cutoffs[batch.is_zero] = -math.inf
                 for hits in scan.survivors(batch, data.only(slice(start, stop)), cutoffs, self.largest_block):
@@ -141,10 +139,8 @@ class GpuEngine(Engine):
         size = scan.MOST_QUERIES // (16 if is_self_join else 1)  # a batch skips the rows before its first
         for first in range(0, len(part), size):
             batch = own.queries.only(self._tensor(as_ids(part[first : first + size])))
-            cutoffs, step = (
-                own.cutoffs(torch.full_like(batch.ids, limit, dtype=torch.float64)),
-                scan.slab_rows(len(batch.ids), self.largest_block),
-            )
+            cutoffs = own.cutoffs(torch.full_like(batch.ids, limit, dtype=torch.float64))
+            step = scan.slab_rows(len(batch.ids), self.largest_block)
             for start in range(part[first] + 1 if is_self_join else 0, len(own.rows.ids), step):
                 for hits in scan.survivors(
                     batch, own.rows.only(slice(start, start + step)), cutoffs, self.largest_block

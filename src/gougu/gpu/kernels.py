@@ -119,10 +119,8 @@ def screen(
     asking, asked = tl.minimum(own_queries, queries - 1), tl.minimum(own_rows, rows - 1)
 
     lanes = tl.arange(0, COLUMNS)
-    left, right = (
-        query_codes + asking[:, None] * width + lanes[None, :],
-        row_codes + asked[None, :] * width + lanes[:, None],
-    )
+    left = query_codes + asking[:, None] * width + lanes[None, :]
+    right = row_codes + asked[None, :] * width + lanes[:, None]
     products = tl.zeros((QUERIES, ROWS), tl.int32)
     for first in range(0, width, COLUMNS):
         products = tl.dot(tl.load(left + first), tl.load(right + first), products, out_dtype=tl.int32)
@@ -179,11 +177,9 @@ def score(
     own = _positions(tl.program_id(0), PAIRS)
     left = queries + tl.load(pair_queries + own, own < count, other=0) * query_stride
     right = rows + tl.load(pair_rows + own, own < count, other=0) * row_stride
-    sums, left_squares, right_squares = (
-        tl.zeros((PAIRS, 8), tl.float64),
-        tl.zeros((PAIRS, 8), tl.float64),
-        tl.zeros((PAIRS, 8), tl.float64),
-    )
+    sums = tl.zeros((PAIRS, 8), tl.float64)
+    left_squares = tl.zeros((PAIRS, 8), tl.float64)
+    right_squares = tl.zeros((PAIRS, 8), tl.float64)
     for first in tl.range(0, dims, 8, loop_unroll_factor=4):
         columns = first + tl.arange(0, 8)
         a, b = _values(left, columns, query_column_stride, dims), _values(right, columns, column_stride, dims)

@@ -163,11 +163,9 @@ def _products(isa: InstructionSet, pairs: list[tuple[Value, Value]]) -> Value:
 
 def aim_at_row(codes: Codes, row: Int, query: Aim, *, bits: int, isa: InstructionSet) -> None:
     """Make a query of a row's codes, which are nearer at hand than the row."""
-    line, total, ones = (
-        codes.lines + row * codes.width,
-        zeros(np.int32, LINE // 4),
-        constant(0x01010101, np.int32, LINE // 4),
-    )
+    line = codes.lines + row * codes.width
+    total = zeros(np.int32, LINE // 4)
+    ones = constant(0x01010101, np.int32, LINE // 4)
     for first in loop(0, codes.width, LINE):
         for half, columns in enumerate(_columns(line, first, bits)):
             column = first * (8 // bits) + half * LINE

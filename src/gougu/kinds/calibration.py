@@ -96,10 +96,8 @@ def calibrate(
     if samples is None or len(samples) < _FEW_QUERIES:
         sets.append(Trials.held_out(rows, alive, formula, live[trial_slots(len(live))]))
     measures = [[_measure(kind, trials, k, target, most_cost) for trials in sets] for k in ks]
-    efforts, recalls = (
-        tuple(max(effort for effort, _ in own) for own in measures),
-        tuple(own[-1][1] for own in measures),
-    )
+    efforts = tuple(max(effort for effort, _ in own) for own in measures)
+    recalls = tuple(own[-1][1] for own in measures)
     return Calibration(tuple(ks), efforts, recalls)
 
 

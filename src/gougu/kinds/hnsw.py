@@ -229,10 +229,8 @@ class Hnsw(Kind):
         upper = np.repeat(self._first_upper.array[sources] + heights - np.cumsum(heights), heights) + np.arange(
             heights.sum()
         )
-        self._links, self._upper_links = (
-            renumbered(self._links.array[sources]),
-            renumbered(self._upper_links.array[upper]),
-        )
+        self._links = renumbered(self._links.array[sources])
+        self._upper_links = renumbered(self._upper_links.array[upper])
         self._next_copy, self._layers = renumbered(self._next_copy.array[kept]), self._layers.kept(sources)
         self._coded.compact(kept)
         self._number_upper_lines()

@@ -230,10 +230,8 @@ class Ivf(Kind):
     def _search_batch(self, rows: Array, request: Request, probes: int, found: Found) -> Array:
         queries, lists, count = request.queries, self._lists, len(request.queries)
         packed, scorer = self._router.pack(queries), scorer_for(queries, rows, self._formula)
-        routes, entries = (
-            self._router.nearest(packed, probes),
-            np.empty((count, _width(request.k, request.effort)), np.int64),
-        )
+        routes = self._router.nearest(packed, probes)
+        entries = np.empty((count, _width(request.k, request.effort)), np.int64)
 
         def step(own: Ids) -> None:
             arguments: tuple[Any, ...] = (

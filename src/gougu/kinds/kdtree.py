@@ -65,10 +65,8 @@ class KdTree(Kind):
             starts, sizes = tree.shape_for(leaves)
             slots = own.array("slots", np.uint32, leaves, LEAF)
             require(count > 0 and (slots + np.uint32(1)).max() <= len(rows), "its trees are broken")
-            points, earliest = (
-                own.array("points", rows.dtype, leaves, dims, LEAF),
-                own.array("earliest", np.uint32, starts[-1], FAN),
-            )
+            points = own.array("points", rows.dtype, leaves, dims, LEAF)
+            earliest = own.array("earliest", np.uint32, starts[-1], FAN)
             kdtree._trees.append(
                 Tree(points, slots, own.array("boxes", rows.dtype, starts[-1], dims, 2, FAN), earliest, starts, sizes)
             )
@@ -121,10 +119,8 @@ class KdTree(Kind):
     def rehearse(self, rows: Array, request: Request, found: Found, tally: Ids) -> list[Callable[[], object]]:
         if not self._ruler.is_exact:
             return []
-        point, scorer = (
-            np.empty(request.queries.shape),
-            scorer_for(request.queries, rows, self._formula)._replace(tally=tally),
-        )
+        point = np.empty(request.queries.shape)
+        scorer = scorer_for(request.queries, rows, self._formula)._replace(tally=tally)
         steps: list[Callable[[], object]] = [partial(np.copyto, point, request.queries)]
         steps += [partial(found.slots.fill, NOBODY), partial(found.distances.fill, math.inf)]
         for each in self._trees:

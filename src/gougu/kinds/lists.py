@@ -160,10 +160,8 @@ class Lists:
         self.placement = placement or place(rows, self._tile, rows.dtype)
         self.geometry = Geometry(model, model, self._tile, self.placement)
         self._side = Side(model, self.geometry, self._tile, as_queries=False)
-        self._codes, self._terms = (
-            Growing.empty(np.uint8, WIDTH * self._side.row_bytes),
-            Growing.empty(np.float32, TERMS, WIDTH),
-        )
+        self._codes = Growing.empty(np.uint8, WIDTH * self._side.row_bytes)
+        self._terms = Growing.empty(np.float32, TERMS, WIDTH)
         self._slots, self._following = Growing.empty(np.int64, WIDTH), Growing.empty(np.int64)
         self.firsts, self._lasts, self.sizes = np.zeros((3, count), np.int64)
         self.row_bytes = self._side.row_bytes + 4 * TERMS + 9

@@ -219,10 +219,8 @@ class Lsh(Kind):
         """Write the sketches, and return the projections."""
         routine = routines.address(codes.move_rows, element=Element.of(rows), family=self._formula.family)
         frame = Frame(self._placement.scale, padded(self._placement.centre))
-        moved, terms = (
-            np.empty((len(rows), round_up(rows.shape[1], OCTET)), np.float32),
-            np.empty((len(rows), 2), np.float32),
-        )
+        moved = np.empty((len(rows), round_up(rows.shape[1], OCTET)), np.float32)
+        terms = np.empty((len(rows), 2), np.float32)
         run_routine(routine, (rows_of(rows), len(rows), frame, moved, terms))
         projections = matrix(
             moved[:, : rows.shape[1]], self._directions, Formula("dot"), "similarities", np.dtype(np.float32)

@@ -64,10 +64,8 @@ class Rehearsal:
         eligible, rows = Eligible(shelf.alive, shelf.live), shelf.rows
         due, spent = _efforts(collection, k, eligible)
         if kind and not isinstance(rows, Sparse) and k <= shelf.live and _serves(collection, 1, k, spent, eligible):
-            self._query, self._tally = (
-                np.zeros((1, rows.shape[1]), working_type(rows, np.empty(0, dtype))),
-                np.zeros(16, np.int64),
-            )
+            self._query = np.zeros((1, rows.shape[1]), working_type(rows, np.empty(0, dtype)))
+            self._tally = np.zeros(16, np.int64)
             found, self._least_share = Found.blank(1, k), _LEAST_YIELD * due / spent * (shelf.live < len(rows))
             self._steps = kind.rehearse(
                 rows, Request(self._query, k, spent, shelf.alive, NONE_HIDDEN), found, self._tally

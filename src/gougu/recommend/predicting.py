@@ -55,10 +55,8 @@ def weighted_sums(comparison: Comparison, raters: Sparse, rows: Ids, columns: Id
     scan, size = comparison.scan(comparison.rows[asked]), _ENTRIES_AT_ONCE // raters.dims + 1
 
     def weigh(table: Table, first: int, start: int, stop: int) -> None:
-        part, scratch = (
-            slice(first + start, first + stop),
-            (np.empty(raters.dims + 1), np.empty(raters.dims + 1, np.int64)),
-        )
+        part = slice(first + start, first + stop)
+        scratch = (np.empty(raters.dims + 1), np.empty(raters.dims + 1, np.int64))
         _weigh(
             table.entries, lines[part] - table.first, rows[part], columns[part], raters.rows, k, *scratch, sums[part]
         )

@@ -179,10 +179,8 @@ class Comparison:
 
     def scan(self, queries: Sparse | None) -> PostingScan:
         """Without queries, each row is compared with all the others."""
-        (asked, query_totals), (columns, row_totals) = (
-            self._prepared(self.rows if queries is None else queries),
-            self._by_column,
-        )
+        asked, query_totals = self._prepared(self.rows if queries is None else queries)
+        columns, row_totals = self._by_column
         settings = (
             SIMILARITIES[self.similarity][0],
             self.missing == "skip",

@@ -68,11 +68,9 @@ def _offer_marked(
 ) -> None:
     """Offer the rows that the tile marked for one query."""
     strip, terms, query = work.strip, work.block.terms, queries.ids[position]
-    error, reach, slack = (
-        queries.terms[ERROR, position],
-        queries.terms[REACH, position],
-        queries.terms[SLACK, position],
-    )
+    error = queries.terms[ERROR, position]
+    reach = queries.terms[REACH, position]
+    slack = queries.terms[SLACK, position]
     for word in range((rows + 63) // 64):
         marks = strip.marks[lane, word]
         if marks:  # the cut-off may have fallen since the tile ran: in a query's first block, all the way

@@ -89,10 +89,8 @@ class PostingScan:
             write_lows=routines.address(sieve.write_lows),
             write_minima=routines.address(sieve.write_minima),
         )
-        scorer, pairing = (
-            Scorer(0, queries.rows, columns.rows, EVERY_ROW),
-            Pairing(EVERY_ROW, False, skip_diagonal, False, _ALLOWANCE),
-        )
+        scorer = Scorer(0, queries.rows, columns.rows, EVERY_ROW)
+        pairing = Pairing(EVERY_ROW, False, skip_diagonal, False, _ALLOWANCE)
         return PostingScan(index, (rows, len(columns)), shared, sums_for, scorer, pairing, None)
 
     def batch_size(self, queries: int) -> int:

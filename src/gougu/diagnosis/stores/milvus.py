@@ -59,8 +59,6 @@ def read(client: Any, choice: Choice, name: str | None) -> Source:
         found = client.search(collection, [np.asarray(query).tolist()], limit=k, anns_field=vector)
         return [(hit[key], hit["distance"]) for hit in found[0]]
 
-    contents, metric = (
-        collected(_pages(client, collection, key, vector), own_names=(key, vector)),
-        _declared_metric(client, collection, vector),
-    )
+    contents = collected(_pages(client, collection, key, vector), own_names=(key, vector))
+    metric = _declared_metric(client, collection, vector)
     return Source(name or f"the Milvus collection {collection}", contents, metric, search, _REMEDIES)
