@@ -172,6 +172,28 @@ def test_sound_scores_are_named(metric, convert, name):
     assert (report.ok, report.facts["scores"]) == (True, name)
 
 
+@pytest.mark.parametrize("metric", PRODUCTS)
+@pytest.mark.parametrize(
+    ("mix", "expected"),
+    [
+        (lambda ids, scores: (np.sort(ids), scores), {"reversed-order", "score-formula"}),
+        (lambda ids, scores: (ids, scores[np.argsort(ids)]), {"score-formula"}),
+    ],
+)
+def test_scores_beside_the_wrong_rows(metric, mix, expected):
+    search = faults.searcher(UNIT[30:], metric)
+    report = gg.doctor(UNIT[30:], metric=metric, queries=UNIT[:30], search=lambda query, k: mix(*search(query, k)))
+    assert set(codes(report)) == expected
+    assert report.facts["scores"] == "beside the wrong rows"
+
+
+@pytest.mark.parametrize("noise", [1e-4, 1e-3, 1e-2, 1e-1])
+def test_approximate_scores_are_not_taken_for_misplaced_ones(noise, random):
+    blurred = UNIT[30:] + noise * random.normal(size=UNIT[30:].shape)
+    report = gg.doctor(UNIT[30:], metric="cosine", queries=UNIT[:30], search=faults.searcher(blurred))
+    assert "score-formula" not in codes(report)
+
+
 def test_a_distance_that_is_taken_for_a_similarity():
     cosine, dot = (faults.searcher(ROWS, metric, lambda s: 1 - s) for metric in ("cosine", "dot"))
     assert codes(gg.doctor(ROWS, metric="cosine", search=cosine, scores="similarity")) == ["score-formula"]

@@ -70,10 +70,10 @@ def candidates(truths: Truths, metric: str) -> list[Candidate]:
     return [Candidate(*each, True) for each in sound] + [Candidate(*each, False) for each in unsound]
 
 
-def _rounding(scores: Array) -> float:
-    """Half a unit of the last decimal, if a log has cut them short."""
+def _noise(scores: Array) -> float:
+    """float32's rounding, and half a unit of the last decimal if a log has cut them short."""
     fits = (digits for digits in range(2, 6) if np.allclose(scores, scores.round(digits), rtol=1e-7, atol=0))
-    return 0.5 * 10.0 ** -next(fits, 12)
+    return float(0.5 * 10.0 ** -next(fits, 12) + 2e-6 * np.abs(scores).mean())
 
 
 def misses(scores: Array, among: list[Candidate]) -> Array:
@@ -84,7 +84,17 @@ def misses(scores: Array, among: list[Candidate]) -> Array:
 
 def best_fits(scores: Array, among: list[Candidate]) -> list[int]:
     """The candidates that fit about as well as the best, if that fits at all."""
-    errors, noise = misses(scores, among), _rounding(scores) + 2e-6 * np.abs(scores).mean()
+    errors, noise = misses(scores, among), _noise(scores)
     if errors.min() > noise + 0.1 * scores.std():
         return []
     return np.flatnonzero(errors <= 1.5 * errors.min() + noise).tolist()
+
+
+def fit_only_when_sorted(scores: Array, among: list[Candidate], asking: Array) -> bool:
+    """Whether each query has the right scores, but beside the wrong rows. Approximate ones fit in no order."""
+
+    def by_query(values: Array) -> Array:
+        return values[np.lexsort((values, asking))]
+
+    if_sorted = misses(by_query(scores), [each._replace(values=by_query(each.values)) for each in among])
+    return bool(misses(scores, among).min() > 10 * if_sorted.min() + _noise(scores))

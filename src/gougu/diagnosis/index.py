@@ -47,12 +47,13 @@ def _are_farthest(exam: Exam, pipeline: Pipeline, comparison: Comparison) -> Arr
     return are_far > 0.8 * returned.sum(axis=1)
 
 
-def _check_order(exam: Exam, pipeline: Pipeline, comparison: Comparison) -> Array:
+def _check_order(exam: Exam, pipeline: Pipeline, comparison: Comparison, are_scores_own: bool) -> Array:
     """Returns which queries get the farthest rows."""
     are_farthest = _are_farthest(exam, pipeline, comparison)
     wrong, by_score = disorder(comparison.distances), disorder(comparison.before.scores)
     # An approximate index is a little out of order, but it follows its own scores.
-    follows_scores = ((by_score == 0) | (by_score == 1)) & np.isfinite(comparison.before.scores).any(axis=1)
+    has_scores = are_scores_own & np.isfinite(comparison.before.scores).any(axis=1)
+    follows_scores = has_scores & ((by_score == 0) | (by_score == 1))
     is_reversed = ((wrong > 0.9) & (not exam.source.is_lossy)) | (np.median(wrong) > 0.6)
     is_far_from_sorted = (wrong > 0.25) & (_misses(comparison) < 0.1)
     is_shuffled = ~follows_scores & (is_far_from_sorted | ((wrong > 0) & (by_score > 0)))
@@ -127,14 +128,16 @@ def check_answers(
     comparison = compare(answers.results, pipeline)
     # Scores of a sound formula are not off, though they are not the ones that gougu would report.
     unscored = replace(comparison, misread=np.zeros_like(comparison.misread))
-    are_farthest = _check_order(exam, pipeline, unscored)
+    are_farthest = _check_order(exam, pipeline, unscored, are_scores_own=formula != scores.MISPLACED)
     in_order = replace(unscored, disordered=np.minimum(unscored.disordered, 1 - unscored.disordered))
     _check_count(exam, pipeline, answers, replace(in_order, lost=np.maximum(in_order.lost - _misses(in_order), 0)))
     recall = _check_recall(exam, pipeline, replace(in_order, lost=_misses(in_order) * ~are_farthest), are_farthest)
     if fault:
         message = f"The scores {fault}. A threshold or a percentage made from them misleads."
         fix = (
-            "Report the store's own value. For unit vectors, cosine = 1 - d^2 / 2, "
+            "Keep each score with its id: a lookup by id returns rows in an order of its own."
+            if formula == scores.MISPLACED
+            else "Report the store's own value. For unit vectors, cosine = 1 - d^2 / 2, "
             "and most stores' Euclidean value is d^2 already."
         )
         only_scores = replace(comparison, lost=unscored.misread, disordered=unscored.misread)

@@ -9,6 +9,8 @@ from gougu.diagnosis.pipeline import NO_ROW, PRODUCTS, Pipeline, Results, disord
 from gougu.kernels.rows import Array
 from gougu.search.scorer import norms, paired
 
+MISPLACED = "beside the wrong rows"
+
 
 def _truths(pipeline: Pipeline, rows: Array, is_scored: Array) -> formulas.Truths:
     asking, listed = np.nonzero(is_scored)[0], pipeline.rows[rows[is_scored]]
@@ -63,6 +65,8 @@ def judge(
         exam.unchecked.append("The scores: the search gives too few, or none.")
         return "not given", None
     scores, distances = results.scores[is_scored], pipeline.distances(np.where(is_scored, results.rows, NO_ROW))
+    if formulas.fit_only_when_sorted(scores, among, np.nonzero(is_scored)[0]):
+        return MISPLACED, f"are the right numbers {MISPLACED}"
     fits = [among[at] for at in formulas.best_fits(scores, among)]
     if not fits:
         sound = [each for each in among if each.is_sound]
