@@ -59,7 +59,9 @@ def test_dask_arrays_need_no_cluster(monkeypatch):
     monkeypatch.setenv("GOUGU_MEMORY", "400KB")
     rows = da.from_array(ROWS, CHUNKS)
     check_searches(rows)
-    assert_same(gg.knn(rows[rows[:, 0] > 0], metric="dot"), gg.knn(ROWS[ROWS[:, 0] > 0], metric="dot"))
+    chosen = rows[rows[:, 0] > 0]
+    assert_same(gg.knn(chosen, metric="dot"), gg.knn(ROWS[ROWS[:, 0] > 0], metric="dot"))
+    assert np.isnan(chosen.shape[0])  # the caller's array is left as it was
     assert (
         gg.doctor(rows, metric="cosine").findings[0].rows.tolist()
         == gg.doctor(ROWS, metric="cosine").findings[0].rows.tolist()

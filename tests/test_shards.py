@@ -308,3 +308,27 @@ def test_a_file_with_no_rows(gougu):
     np.save("none.npy", np.empty((0, 4)))
     gougu("dedupe none.npy -m euclidean --max-distance 0 --memory 400MB -o out.npy")
     assert np.load("out.npy").shape == (0, 4)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".parquet"])
+def test_shards_that_are_links_or_empty_lists(suffix, gougu):
+    """A model hub's cache keeps its files as links to ones with no extension."""
+    rows = tied(400, 8)
+    pattern = write_shards(rows, suffix, [0, 150, 400])
+    Path(f"part-0{suffix}").rename("blob")
+    Path(f"part-0{suffix}").symlink_to("blob")
+    np.save("part-2.npy", np.array([]))
+    pl.DataFrame([]).write_parquet("part-2.parquet")
+    shards = gg.open_shards(pattern, memory="100KB")
+    np.testing.assert_array_equal(np.asarray(shards), rows)
+    np.testing.assert_array_equal(gg.read_vectors(pattern).vectors, rows)
+    Path("blob").unlink()
+    with pytest.raises(FileNotFoundError, match=f"part-0{suffix}"):
+        gg.knn(shards, metric="dot")
+
+
+def test_a_shard_with_other_arrays_is_not_taken_for_an_empty_one(gougu):
+    np.savez("part-0.npz", rows=np.ones((3, 4)))
+    np.savez("part-1.npz", rows=np.ones((3, 1, 4)))
+    with pytest.raises(ValueError, match=r"part-1\.npz"):
+        gg.read_vectors("part-*.npz")

@@ -55,7 +55,7 @@ class Shards:
         if isinstance(rows, np.ndarray | Sparse | Resident):
             whole = (Shard("", rows, 0, len(rows)),)
             return Shards(whole, rows.shape[1], rows.dtype, memory, client, is_divisible=not isinstance(rows, Sparse))
-        rows = (rows.compute_chunk_sizes() if np.isnan(rows.shape).any() else rows).rechunk({1: -1})
+        rows = (rows.copy().compute_chunk_sizes() if np.isnan(rows.shape).any() else rows).rechunk({1: -1})
         chunks = enumerate(zip(rows.to_delayed()[:, 0], rows.chunks[0], strict=True))
         shards = tuple(Shard(f"chunk {at}", chunk, 0, int(count)) for at, (chunk, count) in chunks)
         return Shards(

@@ -20,14 +20,18 @@ RATING_ROLES = {
 @dataclass
 class Contents:
     table: pl.DataFrame = field(default_factory=pl.DataFrame)
-    arrays: dict[str, Any] = field(
-        default_factory=dict
-    )  # by name; each gives its array, or a slice of it, when it is called
+    arrays: dict[str, Any] = field(default_factory=dict)  # each, when called, gives its array or a slice of it
     heights: dict[str, int] = field(default_factory=dict)  # of the arrays that can be read in part
     unread: list[str] = field(default_factory=list)  # arrays that are neither rows nor columns
     is_text: bool = False  # the table's cells are all strings, of which some may spell numbers
     has_header: bool = True
     index_names: list[str] = field(default_factory=list)  # columns that the file itself marks as labels
+
+    @property
+    def is_empty(self) -> bool:
+        """Such a shard is passed over, since an empty list is saved with no columns or dimensions to compare."""
+        has_rows = len(self.table) or any(self.heights.values())
+        return not (has_rows or (self.unread and not self.table.width))
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def naming_faults(path: Path, extension: str = "") -> Iterator[None]:
     """Whatever goes wrong within becomes a ValueError that names the file."""
     try:
         yield
-    except (PermissionError, MemoryError):
+    except (FileNotFoundError, PermissionError, MemoryError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # each parser has its own, for a damaged file
         cause = str(error).strip().partition("\n")[0]

@@ -123,7 +123,7 @@ def read_sharded(paths: Sequence[Path], choose: Chooser, hints: Hints, *, memory
     shards, schemas, count = [], [], 0
     for path in paths:
         with _window(path, hints, slice(0, _HEAD_ROWS if has_windows(path) else None)) as contents:
-            if len(paths) > 1 and contents.table.width and contents.table.is_empty():
+            if len(paths) > 1 and contents.is_empty:
                 continue
             chosen = as_before(contents, heads[0]) if heads else choose(contents)
             head = take(contents, *chosen, replace(hints, first_row=count))
@@ -133,7 +133,7 @@ def read_sharded(paths: Sequence[Path], choose: Chooser, hints: Hints, *, memory
             if not heads:
                 say_what_was_chosen(path, contents, chosen[0])
             own = _File(
-                path.resolve(), head.vector_names, head.id_name, replace(hints, first_row=count, widths=head.widths)
+                path.absolute(), head.vector_names, head.id_name, replace(hints, first_row=count, widths=head.widths)
             )
             shards.append(Shard(str(path), own, 0, _count(path, head, contents)))
             schemas.append(cells.all_retyped(head.table).schema if contents.is_text else head.table.schema)

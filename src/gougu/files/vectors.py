@@ -146,7 +146,7 @@ def read(pattern: Path, choose: Chooser, hints: Hints) -> Vectors:
     parts: list[Vectors] = []
     for path in paths:
         with formats.opened(path, hints) as contents:
-            if len(paths) > 1 and contents.table.width and contents.table.is_empty():
+            if len(paths) > 1 and contents.is_empty:
                 continue
             # The first shard's choice holds for all, so that no shard's columns come in another order.
             chosen = as_before(contents, parts[0]) if parts else choose(contents)
