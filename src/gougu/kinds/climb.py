@@ -3,7 +3,7 @@
 import math
 
 from gougu.kernels.boxes import FAN
-from gougu.kernels.intrinsics import as_index, lowest_bit
+from gougu.kernels.intrinsics import as_index, lowest_bit, prefetch
 from gougu.kernels.jit import helper, kernel
 from gougu.kernels.rows import Array, Ids
 from gougu.search import heap
@@ -25,6 +25,13 @@ def _keep(slots: Ids, distances: Array, slot: int, distance: float) -> None:
     slots[at], distances[at] = slot, distance
 
 
+@helper
+def _prefetch_line(lines: Array, query: int) -> None:
+    line = lines[query]
+    for at in 0, len(line) // 2, len(line) - 1:
+        prefetch(line, at)
+
+
 @kernel
 def search(
     tree: Tree,
@@ -44,6 +51,10 @@ def search(
     for done, query in enumerate(queries):
         if allowance < 0:
             return done
+        upcoming = queries[min(done + 1, len(queries) - 1)]  # they come in order of place, so their lines are scattered
+        _prefetch_line(points, upcoming)
+        _prefetch_line(all_slots, upcoming)
+        _prefetch_line(all_distances, upcoming)
         point, slots, distances = points[query], all_slots[query], all_distances[query]
         limit, level = limit_for(ruler, distances[0]), top
         open_node(tree, ruler, climber, point, top, 0, limit)
