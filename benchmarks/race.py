@@ -75,5 +75,6 @@ def _fastest(runner: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def duration(seconds: float) -> str:
+    seconds = float(f"{seconds:.3g}")  # before the unit is chosen, so that 0.9999 is 1 s
     unit, size = next((each for each in (("s", 1), ("ms", 1e-3)) if seconds >= each[1]), ("µs", 1e-6))
     return f"{seconds / size:.3g} {unit}"
