@@ -59,9 +59,9 @@ def npy(path: Path) -> Contents:
     if len(shape) == 2 and not is_by_column:
         return _only(partial(_mapped, path, offset, dtype, shape), shape[0])
     whole = np.lib.format.open_memmap(path, mode="r")
-    return _only(
-        lambda rows: whole[rows] if len(shape) == 2 else whole, shape[0] if len(shape) == 2 else min(whole.size, 1)
-    )
+    if len(shape) == 2:
+        return _only(lambda rows: whole[rows], shape[0])
+    return _only(lambda rows: whole, min(whole.size, 1))  # one query, or an empty list
 
 
 def _declared(archive: zipfile.ZipFile, member: str) -> tuple[tuple[int, ...], np.dtype[Any]]:
