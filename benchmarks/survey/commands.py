@@ -15,7 +15,9 @@ import gougu as gg
 from benchmarks import sets
 from benchmarks.race import Entrants, Race
 from benchmarks.survey.inputs import TINY, Shape, path, race, ratings, rows_of
+from gougu.kernels import pool
 
+_THREADS = f"n_threads={pool.thread_count()}"
 _LOAD = "X = np.load('rows.npy'); "
 _FLAT = f"import faiss; {_LOAD}index = faiss.IndexFlatL2(X.shape[1]); index.add(X); "
 _OPEN = f"import faiss; {_LOAD}index = faiss.read_index('rows.faiss'); "
@@ -53,7 +55,7 @@ _TOP_TEN = (
     "from scipy import sparse; from sklearn.preprocessing import normalize; "
     "from sparse_dot_topn import sp_matmul_topn as top; "
     "R = sparse.csr_matrix((T.rating.astype('f4'), (T.user, T.item))); U = normalize(R); "
-    "S = top(top(U, U.T.tocsr(), 101, n_threads=2), R, 10, n_threads=2).tocoo(); "
+    f"S = top(top(U, U.T.tocsr(), 101, {_THREADS}), R, 10, {_THREADS}).tocoo(); "
     "lists = pd.DataFrame({'user': S.row, 'item': S.col, 'score': S.data}); "
 )
 _ON_RATINGS = {
@@ -69,7 +71,7 @@ _ON_TEXTS = {
     "search texts.csv --text text -o out.csv": (
         "from sklearn.feature_extraction.text import TfidfVectorizer; from sparse_dot_topn import sp_matmul_topn; "
         "X = TfidfVectorizer().fit_transform(pd.read_csv('texts.csv').text); "
-        f"S = sp_matmul_topn(X, X.T.tocsr(), 11, n_threads=2); D, I = S.data, S.indices; {_NEIGHBOURS}"
+        f"S = sp_matmul_topn(X, X.T.tocsr(), 11, {_THREADS}); D, I = S.data, S.indices; {_NEIGHBOURS}"
     )
 }
 

@@ -16,6 +16,7 @@ from sparse_dot_topn import sp_matmul_topn
 import gougu as gg
 from benchmarks.race import Entrants, Race
 from benchmarks.survey.inputs import ratings
+from gougu.kernels import pool
 
 _SMALL, _MIDDLING, _LARGE = (1000, 500, 30_000), (5000, 3000, 300_000), (50_000, 20_000, 1_500_000)
 
@@ -30,14 +31,14 @@ def _by_user(table: pl.DataFrame) -> sparse.csr_matrix:
 
 
 def _most_alike(rows: sparse.csr_matrix, k: int) -> sparse.csr_matrix:
-    return sp_matmul_topn(unit := normalize(rows), unit.T.tocsr(), k + 1, n_threads=2)
+    return sp_matmul_topn(unit := normalize(rows), unit.T.tocsr(), k + 1, n_threads=pool.thread_count())
 
 
 def _recommend(size: tuple[int, int, int]) -> Entrants:
     table = _table(size)
 
     def rival() -> Any:
-        return sp_matmul_topn(_most_alike(rows := _by_user(table), 100), rows, 10, n_threads=2)
+        return sp_matmul_topn(_most_alike(rows := _by_user(table), 100), rows, 10, n_threads=pool.thread_count())
 
     return Entrants(lambda: gg.Recommender().fit(*table).recommend(), {"sparse_dot_topn": rival})
 
