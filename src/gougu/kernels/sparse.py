@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _PAST_THE_END = 2**32
-_LINE = 8  # float64 values in a cache line
+LINE_VALUES = 8  # float64 values in a cache line
 _AHEAD = 24  # stored values
 
 
@@ -123,8 +123,8 @@ def subtract_lines(
     dtype: np.dtype[Any],
 ) -> None:
     """Write the offsets, less a scaled row's product with dense `lines`: one for each column, in whole cache lines."""
-    for first in loop(0, width, _LINE):
-        total = Variable((offsets + first).load(_LINE))
+    for first in loop(0, width, LINE_VALUES):
+        total = Variable((offsets + first).load(LINE_VALUES))
         for entry in loop(data.starts[row], data.starts[row + 1]):
             line, upcoming = (
                 lines + (data.columns[at].astype(np.int64) * width + first)
@@ -132,5 +132,5 @@ def subtract_lines(
             )
             upcoming.prefetch()
             own = data.values.cast(dtype)[entry].astype(np.float64) * scale
-            total.value = multiply_add(line.load(_LINE), -own, total.value)
+            total.value = multiply_add(line.load(LINE_VALUES), -own, total.value)
         out[first] = total.value

@@ -11,9 +11,10 @@ from gougu.kernels.formulas import LARGEST_SAFE, SMALLEST_SAFE, Formula
 from gougu.kernels.intrinsics import as_index, call, prefetch
 from gougu.kernels.jit import helper, kernel
 from gougu.kernels.memory import aligned
-from gougu.kernels.rows import OCTET, Array, Ids
-from gougu.kernels.sparse import Sparse, SparseRows, subtract_lines
+from gougu.kernels.rows import Array, Ids
+from gougu.kernels.sparse import LINE_VALUES, Sparse, SparseRows, subtract_lines
 from gougu.search.scorer import SCORED, Scorer, run_scoring, scorer_for
+from gougu.search.tasks import round_up
 
 _FULL_SHARE = 6  # a column that one centre in so many holds is listed for all, and added in vectors
 _ALLOWANCE = 1 << 10
@@ -165,7 +166,7 @@ class SparseCentreScan:
     @np.errstate(all="ignore")
     def _table(self, centres: Sparse) -> Table:
         count, squares, is_cosine = len(centres), _squares(centres), self._formula.family == "cosine"
-        width = count + -count % OCTET
+        width = round_up(count, LINE_VALUES)
         scales = np.where(squares > 0, 1 / np.sqrt(squares), 1) if is_cosine else np.ones(count)
         postings, routine = _by_column(centres, scales, width), routines.address(subtract_lines, dtype=self._rows.dtype)
         offsets = np.append(np.zeros(count) if is_cosine else squares / 2, np.full(width - count, math.inf))
@@ -179,7 +180,7 @@ class SparseCentreScan:
         labels, distances = np.empty(count, np.int64), np.empty(count)
 
         def step(part: range) -> list[range]:
-            keys = np.empty(len(table.offsets) + 2 * OCTET)[OCTET:-OCTET]  # on cache lines of its own
+            keys = np.empty(len(table.offsets) + 2 * LINE_VALUES)[LINE_VALUES:-LINE_VALUES]  # on cache lines of its own
             loop = partial(
                 _assign, self._rows.rows, self._squares, table, keys, labels, distances, part.start, part.stop
             )
