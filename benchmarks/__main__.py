@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    blas,
     clustering,
     diagnosis,
     exact_search,
@@ -76,6 +77,7 @@ def main() -> None:
     parser.add_argument("only", nargs="?", help="run just the rows that match this pattern, and leave the docs alone")
     parser.add_argument("--section", choices=[*SUITES, _FOOTPRINT], help="run and rewrite just this table")
     given = parser.parse_args()
+    blas.check()
     method, _, written = PAGE.read_text(encoding="utf-8").partition(MARKER)
     tables = {text.partition("\n")[0]: f"## {text.strip()}" for text in written.split("\n## ")[1:]}
     for title, suite in SUITES.items():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import indexes
+from benchmarks import blas, indexes
 
 _PICTURE = Path(__file__).parents[1] / "docs" / "speed-against-recall.png"
 _ENTRANTS = {"auto": "gougu, auto (ivf)", "hnsw": "gougu, hnsw"} | {
@@ -30,6 +30,7 @@ def _curve(name: str, who: str) -> list[tuple[float, float]]:
 
 
 def main() -> None:
+    blas.check()
     figure = Figure(figsize=(11, 4.4), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2, sharey=True), ("wordnet", "fashion"), strict=True):
         for who, label in _ENTRANTS.items():
