@@ -19,6 +19,9 @@ class Target(NamedTuple):
     cpu: str
     features: str
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
 
 @cache
 def host() -> Target:
@@ -93,7 +96,7 @@ class InstructionSet:
         return replace(self, rows=min(self.rows, lanes if rows <= lanes else 2 * lanes))
 
     def runs_on(self, target: Target) -> bool:
-        return not self.needs or any(f"+{need}" in target.features.split(",") for need in self.needs)
+        return not self.needs or any(target.has(need) for need in self.needs)
 
 
 # Fastest first.
